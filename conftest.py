@@ -1,0 +1,62 @@
+"""Shared by the tests and the docstring examples."""
+
+import os
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+import evidential_math as em
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+BACKENDS = [(device, name) for device in DEVICES for name in em.kernels.available_backends(device)]
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=BACKENDS, ids="-".join)
+def backend(request):
+    """Runs a test on each back end present, with new tensors on its device."""
+    device, name = request.param
+    with torch.device(device), em.kernels.use_backend(name):
+        yield name
+
+
+class Problem:
+    """Random parameters of one family, and targets for them."""
+
+    def __init__(self, name):
+        self.name = name
+        self.family = getattr(em, name.removeprefix("soft "))
+
+    def draw(self, *shape, classes=3, dtype=torch.float64):
+        def positive(*extra):
+            return (1.5 + 4 * torch.rand(shape + extra, dtype=dtype)).requires_grad_()
+
+        soft = self.name.startswith("soft")
+        if self.family is em.Dirichlet:
+            weights = torch.rand(*shape, classes, dtype=dtype).softmax(-1)
+            return [positive(classes)], weights if soft else torch.randint(classes, shape)
+        if self.family is em.Beta:
+            y = torch.rand(shape, dtype=dtype) if soft else torch.randint(2, shape)
+            return [positive(), positive()], y
+        if self.family is em.Gamma:
+            return [positive(), positive()], torch.randint(6, shape)
+        return [positive() for _ in range(4)], 3 * torch.randn(shape, dtype=dtype)
+
+
+@pytest.fixture(
+    params=["Dirichlet", "soft Dirichlet", "Beta", "soft Beta", "NormalInverseGamma", "Gamma"]
+)
+def problem(request):
+    return Problem(request.param)
+
+
+@pytest.fixture(params=[em.inner_loss, em.outer_loss], ids=["inner", "outer"])
+def loss(request):
+    return request.param

@@ -1,0 +1,22 @@
+"""Exact, fast closed forms for evidential deep learning."""
+
+from . import kernels
+from .families.base import Family
+from .families.beta import Beta
+from .families.dirichlet import Dirichlet
+from .families.gamma import Gamma
+from .families.normal_inverse_gamma import NormalInverseGamma
+from .losses import inner_loss, outer_loss
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Beta",
+    "Dirichlet",
+    "Family",
+    "Gamma",
+    "NormalInverseGamma",
+    "inner_loss",
+    "kernels",
+    "outer_loss",
+]

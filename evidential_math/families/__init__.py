@@ -1,0 +1,1 @@
+"""The second-order families. Import them from `evidential_math` itself."""

@@ -1,0 +1,102 @@
+"""The Beta family, over the probability of a binary outcome."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .. import _checks
+from ..formulas import dirichlet as formulas
+from ..kernels.evaluate import Input, evaluate
+from ..kernels.reference import widest
+from .dirichlet import ClassFamily
+from .predictives import Bernoulli
+
+
+class Beta(ClassFamily):
+    """Beta(a₁, a₀) over the probability θ that a Bernoulli outcome is 1.
+
+    The density on [0, 1] is θ^(a₁ − 1)(1 − θ)^(a₀ − 1)/B(a₁, a₀). An observation is an integer or
+    boolean label, or a floating-point probability of class 1 (a soft label). Every quantity
+    equals that of Dirichlet((a₀, a₁)), so the Brier score counts both classes: 2(y − θ)².
+
+    Args:
+        concentration1: a₁ > 0, the evidence for class 1; often called α.
+        concentration0: a₀ > 0, the evidence for class 0; often called β.
+        validate_args: Whether to check values. They are checked unless this is False.
+
+    >>> Beta(7.0, 3.0).predictive().probs
+    tensor(0.7000)
+    """
+
+    arg_constraints = {
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
+    support = constraints.unit_interval
+
+    def __init__(
+        self, concentration1: Any, concentration0: Any, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(concentration1, concentration0, validate_args=validate_args)
+
+    @property
+    def concentration1(self) -> Tensor:
+        return self._inputs[0].value()
+
+    @property
+    def concentration0(self) -> Tensor:
+        return self._inputs[1].value()
+
+    @property
+    def mean(self) -> Tensor:
+        """p = a₁/S, where S = a₁ + a₀."""
+        return self._moments()[0][..., 1]
+
+    @property
+    def variance(self) -> Tensor:
+        """p(1 − p)/(S + 1)."""
+        return self._moments()[1][..., 1]
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of θ. One that would round to 0 or 1 is the nearest normal number inside."""
+        theta = self._draws(sample_shape)[..., 1]
+        return theta.clamp(max=1 - torch.finfo(theta.dtype).eps / 2)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """(a₁ − 1) ln θ + (a₀ − 1) ln(1 − θ) − ln B(a₁, a₀)."""
+        theta = self._point(value)
+        # In float32, 1 − θ would round away a small θ that a large a₀ magnifies.
+        pair = self._encode(theta.to(widest(theta.device)))
+        log_density = evaluate(formulas.log_density, (*self._operands(), Input(pair)))
+        return log_density.to(torch.promote_types(theta.dtype, self._like().dtype))
+
+    def predictive(self) -> Bernoulli:
+        """Bernoulli(a₁/(a₁ + a₀))."""
+        return Bernoulli(self)
+
+    @property
+    def _classes(self) -> int:
+        return 2
+
+    def _operands(self) -> tuple[Input, ...]:
+        one, zero = self._inputs
+        assert one.link == zero.link
+        return (Input(torch.stack([zero.raw, one.raw], -1), one.link),)
+
+    def _from_operands(self, values: Sequence[Tensor]) -> Self:
+        return super()._from_operands(values[0].unbind(-1)[::-1])
+
+    def _check_target(self, y: Tensor, name: str = "y") -> None:
+        if y.is_floating_point():
+            _checks.require(name, y, (y >= 0) & (y <= 1), "a probability")
+        else:
+            self._check_labels(y, name)
+
+    def _encode(self, y: Tensor) -> Tensor:
+        return torch.stack([1 - y, y], -1) if y.is_floating_point() else y
+
+
+Beta._register_kl(torch.distributions.Beta)

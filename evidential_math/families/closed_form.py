@@ -1,0 +1,198 @@
+"""The shared part of the families whose closed forms run as fused kernels."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints, register_kl
+
+from .. import _checks
+from ..formulas.definition import Formula
+from ..kernels.evaluate import Input, evaluate
+from ..kernels.reference import widest
+from .base import Base, Family, Position
+
+
+def as_parameters(*values: Any) -> list[Tensor]:
+    """Numbers, arrays and tensors as tensors of one dtype, at least float32, on one device."""
+    tensors = [torch.as_tensor(v) for v in values if hasattr(v, "dtype")]
+    # As in torch, a scalar tensor follows the others.
+    leading = [x for x in tensors if x.dim() > 0] or tensors
+    if any(x.is_complex() for x in tensors):
+        raise TypeError("parameters must be real, got a complex dtype")
+    dtypes = [x.dtype for x in leading if x.is_floating_point()]
+    dtypes = dtypes or [x.dtype for x in tensors if x.is_floating_point()]
+    double = torch.float64 in (dtypes or [torch.get_default_dtype()])
+    devices = [x.device for x in tensors if x.dim() > 0 or not x.is_cpu]
+    if any(device != devices[0] for device in devices):
+        raise ValueError(f"parameters must be on one device, got {[str(d) for d in devices]}")
+    device = devices[0] if devices else tensors[0].device if tensors else None
+    dtype = torch.float64 if double else torch.float32
+    return [torch.as_tensor(v, dtype=dtype, device=device) for v in values]
+
+
+def broadcast(shapes: dict[str, Sequence[int]]) -> torch.Size:
+    """The common shape, or an error that names each argument with its shape."""
+    try:
+        return torch.broadcast_shapes(*shapes.values())
+    except RuntimeError:
+        listed = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"shapes do not broadcast: {listed}") from None
+
+
+class ClosedFormFamily(Family):
+    """Holds each parameter as a head produced it, and evaluates a module of formulas on them."""
+
+    has_rsample = True
+    arg_constraints: dict[str, constraints.Constraint]
+    _formulas: ModuleType
+    _parameter_dims: ClassVar[int] = 0  # trailing axes of a parameter that are not batch axes
+    _inputs: tuple[Input, ...]  # in the order of `arg_constraints`
+
+    def __init__(self, *parameters: Any, validate_args: bool | None) -> None:
+        named = dict(zip(self.arg_constraints, as_parameters(*parameters), strict=True))
+        inputs = [
+            Input(x, None if self.arg_constraints[name] is constraints.real else "identity")
+            for name, x in named.items()
+        ]
+        # The default is our own, because `torch.compile` switches torch's off for good.
+        self._hold(inputs, validate_args is None or validate_args)
+        if self._validate_args:
+            for (name, x), held in zip(named.items(), inputs, strict=True):
+                (_checks.require_positive if held.link else _checks.require_finite)(name, x)
+
+    @classmethod
+    def _from_inputs(cls, inputs: Sequence[Input], validate_args: bool = False) -> Self:
+        """A member from parameters in a head's terms, of one dtype; they are not checked."""
+        new = cls.__new__(cls)
+        new._hold(inputs, validate_args)
+        return new
+
+    @classmethod
+    def _adopt(cls, twin: Distribution) -> Self:
+        """This family's member with the parameters of its counterpart in torch."""
+        if isinstance(twin, cls):
+            return twin
+        return cls(*[getattr(twin, name) for name in cls.arg_constraints], validate_args=False)
+
+    @classmethod
+    def _register_kl(cls, *twins: type[Distribution]) -> None:
+        """Use our formula between two members, and between one and its counterpart in torch."""
+        for twin in cls, *twins:
+            for pair in (cls, twin), (twin, cls):
+                register_kl(*pair)(lambda p, q: cls._adopt(p)._kl(cls._adopt(q)))
+
+    def _hold(self, inputs: Sequence[Input], validate_args: bool) -> None:
+        shape = inputs[0].raw.shape
+        if any(x.raw.shape != shape for x in inputs):
+            pairs = zip(self.arg_constraints, inputs, strict=True)
+            shape = broadcast({name: x.raw.shape for name, x in pairs})
+            inputs = [Input(x.raw.expand(shape), x.link) for x in inputs]
+        self._inputs = tuple(inputs)
+        batch = len(shape) - self._parameter_dims
+        Family.__init__(self, shape[:batch], self._event(shape), validate_args=False)
+        self._validate_args = validate_args
+
+    def _event(self, shape: torch.Size) -> torch.Size:
+        """The shape of θ, from that of a parameter."""
+        return torch.Size()
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        new = type(self).__new__(type(self)) if _instance is None else _instance
+        shape = (*batch_shape, *self._like().shape[len(self.batch_shape) :])
+        new._hold([Input(x.raw.expand(shape), x.link) for x in self._inputs], self._validate_args)
+        return new
+
+    def __repr__(self) -> str:
+        values = ((name, getattr(self, name)) for name in self.arg_constraints)
+        listed = ", ".join(f"{name}: {x if x.numel() == 1 else x.shape}" for name, x in values)
+        return f"{type(self).__name__}({listed})"
+
+    def entropy(self) -> Tensor:
+        """The differential entropy of θ, in nats; negative once q is concentrated."""
+        return evaluate(self._formulas.entropy, self._operands())
+
+    def expected_log_likelihood(self, y: Tensor) -> Tensor:
+        """E ln p(y | θ), in nats. y broadcasts with the batch shape."""
+        return -self._loss("outer", "nll", self._observed(y))
+
+    def _like(self) -> Tensor:
+        return self._inputs[0].raw
+
+    def _operands(self) -> tuple[Input, ...]:
+        """The parameters as the formulas take them."""
+        return self._inputs
+
+    def _formula(self, name: str, y: Tensor) -> Formula:
+        return getattr(self._formulas, name)
+
+    def _loss(
+        self,
+        position: Position,
+        base: Base,
+        y: Tensor,
+        entropy_weight: Tensor | None = None,
+        weight: Tensor | None = None,
+        total: bool = False,
+    ) -> Tensor:
+        return evaluate(
+            self._formula(f"{position}_{base}", y),
+            (*self._operands(), Input(y)),
+            entropy=None if entropy_weight is None else (self._formulas.entropy, entropy_weight),
+            weight=weight,
+            total=total,
+        )
+
+    def _kl(self, other: Self) -> Tensor:
+        if self.event_shape != other.event_shape:
+            shapes = f"{list(self.event_shape)} and {list(other.event_shape)}"
+            raise ValueError(f"the distributions' event shapes must be equal, got {shapes}")
+        if self.batch_shape != other.batch_shape:
+            broadcast({"p": self.batch_shape, "q": other.batch_shape})
+        return evaluate(self._formulas.kl, (*self._operands(), *other._operands()))
+
+    def _check_shape(self, name: str, x: Tensor, event: torch.Size, skip: int = 0) -> None:
+        """Require x to be ``skip`` free axes, a batch shape that fits ours, and ``event``."""
+        batch = x.dim() - len(event)
+        if batch < skip or x.shape[batch:] != event:
+            expected = ", ".join(["n"] * skip + ["...", *map(str, event)])
+            raise ValueError(f"{name} must have shape [{expected}], got {list(x.shape)}")
+        if x.shape[skip:batch] != self.batch_shape:
+            broadcast({f"{name}'s batch": x.shape[skip:batch], "q's batch": self.batch_shape})
+
+    def _observed(self, y: Any, name: str = "y", skip: int = 0) -> Tensor:
+        """Observations, checked and encoded, for a method that broadcasts."""
+        y = self._as_target(y)
+        self._check_shape(name, y, self._event_of(y), skip)
+        if self._validate_args:
+            self._check_target(y, name)
+        return self._encode(y)
+
+    def _point(self, value: Any) -> Tensor:
+        """A value of θ, checked."""
+        theta = self._as_target(value)
+        theta = theta if theta.is_floating_point() else theta.to(self._like().dtype)
+        self._check_shape("value", theta, self.event_shape)
+        if self._validate_args:
+            support = self.support
+            assert support is not None
+            _checks.require("value", theta, support.check(theta), f"in the support, {support}")
+        return theta
+
+    def _updated(self, observations: Tensor) -> Self:
+        """The posterior, for observations that have a parameter's shape after axis 0."""
+        if observations.shape[0] == 0:
+            return self
+        working = widest(observations.device)
+        double = torch.float64 in (observations.dtype, self._like().dtype)
+        parameters = [x.value().to(working).unsqueeze(-1) for x in self._operands()]
+        updated = self._formulas.posterior(*parameters, observations.to(working).movedim(0, -1))
+        rounded = [x.squeeze(-1).to(torch.float64 if double else torch.float32) for x in updated]
+        return self._from_operands(rounded)
+
+    def _from_operands(self, values: Sequence[Tensor]) -> Self:
+        pairs = zip(values, self._inputs, strict=True)
+        inputs = [Input(x, None if held.link is None else "identity") for x, held in pairs]
+        return self._from_inputs(inputs, self._validate_args)

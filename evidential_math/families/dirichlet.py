@@ -1,0 +1,143 @@
+"""The Dirichlet family, over the probabilities of K classes."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .. import _checks
+from ..formulas import dirichlet as formulas
+from ..formulas.definition import Formula
+from ..kernels.evaluate import Input, evaluate
+from ..special import scaled
+from .closed_form import ClosedFormFamily
+from .predictives import Categorical
+from .sampling import inside, log_gamma_draws
+
+
+class ClassFamily(ClosedFormFamily):
+    """What the Dirichlet and the Beta share: their formulas, on concentrations [..., K]."""
+
+    _formulas = formulas
+
+    def _formula(self, name: str, y: Tensor) -> Formula:
+        return super()._formula(f"soft_{name}" if y.is_floating_point() else name, y)
+
+    def _check_labels(self, y: Tensor, name: str) -> None:
+        classes = self._classes
+        assert classes is not None
+        _checks.require_between(name, y, -1, classes, f"a class label from 0 to {classes - 1}")
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean p and the variance p(1 − p)/(S + 1) of each class's probability."""
+        a = self._operands()[0].positive()
+        total = scaled.class_sum(a)
+        return (a / total).value, (
+            a / total * (scaled.sum_of_others(a) / total) / (1 + total)
+        ).value
+
+    def _draws(self, sample_shape: Sequence[int]) -> Tensor:
+        (a,) = self._operands()
+        logs = log_gamma_draws(a, torch.Size((*sample_shape, *a.raw.shape)))
+        return inside(logs.softmax(-1), a.raw.dtype)
+
+    def posterior(self, observations: Tensor) -> Self:
+        """Add the count of each class to its concentration.
+
+        Args:
+            observations: Labels or soft labels, as for the losses, along an extra axis 0.
+        """
+        y = self._observed(observations, "observations", skip=1)
+        if not y.is_floating_point():
+            chosen = y.unsqueeze(-1) == torch.arange(self._classes or 0, device=y.device)
+            y = torch.where(chosen.any(-1, keepdim=True), chosen.float(), torch.nan)
+        return self._updated(y)
+
+
+class Dirichlet(ClassFamily):
+    """Dirichlet(a) over the probabilities θ of a categorical likelihood.
+
+    The density on the simplex is Πθₖ^(aₖ − 1)/B(a). An observation is an integer label in
+    0, ..., K − 1, or a floating-point vector [K] of class weights (a soft label).
+
+    Args:
+        concentration: a > 0, of shape [..., K] with K ≥ 2.
+        validate_args: Whether to check values. They are checked unless this is False.
+
+    >>> q = Dirichlet([2.0, 3.0, 5.0])
+    >>> q.predictive().probs
+    tensor([0.2000, 0.3000, 0.5000])
+    >>> q.expected_log_likelihood(0)
+    tensor(-1.8290)
+    """
+
+    arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
+    support = constraints.simplex
+    _parameter_dims = 1
+
+    def __init__(self, concentration: Any, validate_args: bool | None = None) -> None:
+        super().__init__(concentration, validate_args=validate_args)
+
+    @classmethod
+    def from_channels(
+        cls, concentration: Tensor, dim: int = 1, validate_args: bool | None = None
+    ) -> Self:
+        """From concentrations whose classes lie on axis ``dim``, as in [N, K, H, W].
+
+        All results have the classes last, and so must soft labels.
+
+        >>> Dirichlet.from_channels(torch.ones(8, 3, 4, 5)).batch_shape
+        torch.Size([8, 4, 5])
+        """
+        return cls(concentration.movedim(dim, -1), validate_args)
+
+    @property
+    def concentration(self) -> Tensor:
+        return self._inputs[0].value()
+
+    @property
+    def mean(self) -> Tensor:
+        """p = a/S, where S = Σa."""
+        return self._moments()[0]
+
+    @property
+    def variance(self) -> Tensor:
+        """p(1 − p)/(S + 1)."""
+        return self._moments()[1]
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of θ. A probability that would round to 0 is the smallest normal number."""
+        return self._draws(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Σ(aₖ − 1) ln θₖ − ln B(a)."""
+        return evaluate(formulas.log_density, (*self._inputs, Input(self._point(value))))
+
+    def predictive(self) -> Categorical:
+        """Categorical(a/S)."""
+        return Categorical(self)
+
+    @property
+    def _classes(self) -> int:
+        return self.event_shape[0]
+
+    def _event(self, shape: torch.Size) -> torch.Size:
+        if len(shape) == 0 or shape[-1] < 2:
+            raise ValueError(
+                f"concentration must have shape [..., K] with K ≥ 2, got {list(shape)}"
+            )
+        return shape[-1:]
+
+    def _event_of(self, y: Tensor) -> torch.Size:
+        return self.event_shape if y.is_floating_point() else torch.Size()
+
+    def _check_target(self, y: Tensor, name: str = "y") -> None:
+        if y.is_floating_point():
+            _checks.require_nonnegative(name, y)
+        else:
+            self._check_labels(y, name)
+
+
+Dirichlet._register_kl(torch.distributions.Dirichlet)

@@ -1,0 +1,84 @@
+"""The Gamma family, over the rate of a Poisson count."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .. import _checks
+from ..formulas import gamma as formulas
+from ..kernels.evaluate import Input, evaluate
+from .closed_form import ClosedFormFamily
+from .predictives import NegativeBinomial
+from .sampling import inside, log_gamma_draws, widened
+
+
+class Gamma(ClosedFormFamily):
+    """Gamma(α, β) over the rate θ of a Poisson likelihood.
+
+    The density for θ ≥ 0 is β^α θ^(α − 1) e^(−βθ)/Γ(α). An observation is a count, of an integer
+    or a floating-point dtype. In float32, counts above 2²⁴ are rounded.
+
+    Args:
+        concentration: The shape α > 0: the events seen so far.
+        rate: β > 0: the observations that they were seen in.
+        validate_args: Whether to check values. They are checked unless this is False.
+
+    >>> q = Gamma(3.0, 2.0).posterior(torch.tensor([4, 1, 2]))
+    >>> q.concentration, q.rate
+    (tensor(10.), tensor(5.))
+    """
+
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    support = constraints.nonnegative
+    _formulas = formulas
+
+    def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
+        super().__init__(concentration, rate, validate_args=validate_args)
+
+    @property
+    def concentration(self) -> Tensor:
+        return self._inputs[0].value()
+
+    @property
+    def rate(self) -> Tensor:
+        return self._inputs[1].value()
+
+    @property
+    def mean(self) -> Tensor:
+        """α/β."""
+        alpha, beta = (x.positive() for x in self._inputs)
+        return (alpha / beta).value
+
+    @property
+    def variance(self) -> Tensor:
+        """α/β²."""
+        alpha, beta = (x.positive() for x in self._inputs)
+        return (alpha / beta / beta).value
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of θ. One that would round to 0 is the smallest normal number."""
+        alpha, beta = self._inputs
+        logs = log_gamma_draws(alpha, self._extended_shape(torch.Size(sample_shape)))
+        return inside((logs - widened(beta).log()).exp(), alpha.raw.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """α ln β − lnΓ(α) + (α − 1) ln θ − βθ."""
+        return evaluate(formulas.log_density, (*self._inputs, Input(self._point(value))))
+
+    def predictive(self) -> NegativeBinomial:
+        """The negative binomial with mean α/β and variance α(1 + β)/β²."""
+        return NegativeBinomial(self)
+
+    def posterior(self, observations: Tensor) -> Self:
+        """Gamma(α + Σy, β + n), for n counts y along axis 0."""
+        return self._updated(self._observed(observations, "observations", skip=1))
+
+    def _check_target(self, y: Tensor, name: str = "y") -> None:
+        whole = y % 1 == 0 if y.is_floating_point() else True
+        _checks.require(name, y, (y >= 0) & whole, "a count (0, 1, 2, ...)")
+
+
+Gamma._register_kl(torch.distributions.Gamma)

@@ -1,0 +1,118 @@
+"""The normal-inverse-gamma family, over the mean and the variance of a Gaussian."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from ..formulas import normal_inverse_gamma as formulas
+from ..kernels.evaluate import Input, evaluate
+from ..special.scaled import over_excess, where
+from .closed_form import ClosedFormFamily
+from .predictives import StudentT
+from .sampling import inside, log_gamma_draws, widened
+
+
+class NormalInverseGamma(ClosedFormFamily):
+    """NIG(γ, ν, α, β) over θ = (μ, σ²), the mean and the variance of a Gaussian likelihood.
+
+    σ² ~ InvGamma(α, β) and μ | σ² ~ N(γ, σ²/ν). θ has shape [..., 2]; an observation is a real
+    number. Any α > 0 is allowed, but the variances exist only for α > 1.
+
+    Args:
+        gamma: The location γ.
+        nu: ν > 0, the evidence for the mean.
+        alpha: α > 0; 2α is the evidence for the variance.
+        beta: The scale β > 0.
+        validate_args: Whether to check values. They are checked unless this is False.
+
+    >>> q = NormalInverseGamma(0.5, 2.0, 3.0, 1.5)
+    >>> q.predictive().log_prob(1.7)
+    tensor(-1.7883)
+    """
+
+    arg_constraints = {
+        "gamma": constraints.real,
+        "nu": constraints.positive,
+        "alpha": constraints.positive,
+        "beta": constraints.positive,
+    }
+    support = constraints.independent(
+        constraints.cat([constraints.real, constraints.positive], dim=-1), 1
+    )
+    _formulas = formulas
+
+    def __init__(
+        self, gamma: Any, nu: Any, alpha: Any, beta: Any, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(gamma, nu, alpha, beta, validate_args=validate_args)
+
+    @property
+    def gamma(self) -> Tensor:
+        return self._inputs[0].value()
+
+    @property
+    def nu(self) -> Tensor:
+        return self._inputs[1].value()
+
+    @property
+    def alpha(self) -> Tensor:
+        return self._inputs[2].value()
+
+    @property
+    def beta(self) -> Tensor:
+        return self._inputs[3].value()
+
+    @property
+    def mean(self) -> Tensor:
+        """(γ, β/(α − 1)). The first is nan for α ≤ ½, and the second inf for α ≤ 1."""
+        _, alpha, beta = (x.positive() for x in self._inputs[1:])
+        location = torch.where(alpha.value > 0.5, self.gamma, math.nan)
+        return torch.stack([location, over_excess(beta, alpha.minus_one())], -1)
+
+    @property
+    def variance(self) -> Tensor:
+        """(β/((α − 1)ν), β²/((α − 1)²(α − 2))): inf for α ≤ 1 and for α ≤ 2 respectively."""
+        nu, alpha, beta = (x.positive() for x in self._inputs[1:])
+        excess = alpha.minus_one()
+        noise = beta / where(excess.mantissa > 0, excess, 1.0)
+        slack = excess - 1.0  # divided first, since the square of the mean may overflow
+        of_variance = over_excess(noise, slack) * where(slack.mantissa > 0, noise, 1.0).value
+        return torch.stack([over_excess(beta / nu, excess), of_variance], -1)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of (μ, σ²). One that would overflow, as for α near 0, is the largest number."""
+        gamma, nu, alpha, beta = self._inputs
+        dtype, shape = gamma.raw.dtype, torch.Size((*sample_shape, *self.batch_shape))
+        log_variance = widened(beta).log() - log_gamma_draws(alpha, shape)
+        deviation = (0.5 * (log_variance - widened(nu).log())).exp()
+        largest = torch.finfo(dtype).max
+        mean = (gamma.raw + deviation * torch.randn_like(deviation)).clamp(-largest, largest)
+        return torch.stack([mean.to(dtype), inside(log_variance.exp(), dtype)], -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """ln N(μ; γ, σ²/ν) + ln InvGamma(σ²; α, β), for (μ, σ²) on the last axis."""
+        mean, variance = self._point(value).unbind(-1)
+        theta = Input(mean), Input(variance, "identity")
+        return evaluate(formulas.log_density, (*self._inputs, *theta))
+
+    def predictive(self) -> StudentT:
+        """Student's t with 2α degrees of freedom, centre γ and squared scale β(1 + ν)/(αν)."""
+        return StudentT(self)
+
+    def posterior(self, observations: Tensor) -> Self:
+        """The conjugate update for n real observations along axis 0.
+
+        ν grows by n and α by n/2, γ moves to (νγ + nȳ)/(ν + n), and β grows by
+        ½Σ(y − ȳ)² + ½nν(ȳ − γ)²/(ν + n).
+        """
+        return self._updated(self._observed(observations, "observations", skip=1))
+
+    def _event(self, shape: torch.Size) -> torch.Size:
+        return torch.Size((2,))
+
+
+NormalInverseGamma._register_kl()

@@ -1,0 +1,1 @@
+"""Each closed form's value and gradient, written once for every back end. Internal."""

@@ -1,0 +1,44 @@
+"""What a closed form consists of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..special.ops import Real
+
+Result: TypeAlias = tuple[Real, tuple[Real | None, ...]]
+
+
+FORMULAS: list["Formula"] = []  # so that a compiled graph can name one by a plain number
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A function of some inputs that returns its value and one gradient for each input.
+
+    A positive parameter x arrives as a `Positive`, and its gradient is x·∂f/∂x, which stays
+    bounded where x or ∂f/∂x does not. Any other input arrives bare and gets the plain ∂f/∂x, or
+    ``None`` if it is discrete.
+
+    Attributes:
+        function: The definition, in the operations of `evidential_math.special.ops`.
+        per_class: The positions of the inputs that have a class axis.
+        wide: Whether float32 inputs must be evaluated in float64. A term such as S·δ², with S the
+            evidence and δ a ratio's distance from one, turns one float32 rounding of δ into an
+            error of 1e12·eps², which no rearrangement removes.
+    """
+
+    function: Callable[..., Result]
+    per_class: tuple[int, ...] = ()
+    wide: bool = False
+    number: int = field(init=False, default_factory=FORMULAS.__len__)
+
+    def __post_init__(self) -> None:
+        FORMULAS.append(self)
+
+
+def formula(
+    *, per_class: tuple[int, ...] = (), wide: bool = False
+) -> Callable[[Callable[..., Result]], Formula]:
+    """Decorate a definition to make it a `Formula`."""
+    return lambda function: Formula(function, per_class, wide)

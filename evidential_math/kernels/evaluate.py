@@ -1,0 +1,89 @@
+"""The one entry through which the library evaluates a closed form."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..formulas.definition import Formula
+from ..special.links import Link, Positive
+from . import choice, compiled, fused, reference
+from .program import Program
+
+
+class Input(NamedTuple):
+    """An input of a formula: link(raw) for a positive parameter, and raw itself otherwise."""
+
+    raw: Tensor
+    link: Link | None = None
+
+    def positive(self) -> Positive:
+        """A positive parameter, in a form that no saturation takes out of range."""
+        assert self.link is not None
+        return Positive(self.raw, self.link)
+
+    def value(self) -> Tensor:
+        """The input as a tensor, rounded to 0 or inf if it is out of range."""
+        if self.link is None or self.link == "identity":
+            return self.raw
+        return self.positive().value
+
+
+def evaluate(
+    formula: Formula,
+    inputs: Sequence[Input],
+    *,
+    entropy: tuple[Formula, Tensor] | None = None,
+    weight: Tensor | None = None,
+    total: bool = False,
+) -> Tensor:
+    """weight·(formula − λ·entropy) for each element, or the sum over the elements.
+
+    Args:
+        formula: The closed form.
+        inputs: Its inputs, in float32, float64 or int64. They broadcast, but for the class axis.
+        entropy: The entropy's formula, and λ.
+        weight: A factor for each element.
+        total: Whether to return the sum.
+    """
+    tensors = [x.raw for x in inputs]
+    dtype = torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
+    if entropy is not None:
+        tensors.append(entropy[1])
+    if weight is not None:
+        tensors.append(weight)
+    links = tuple([x.link for x in inputs])
+    program = Program(formula, links, None if entropy is None else entropy[0], weight is not None)
+    tensors, shape, classes = _align(formula, tensors)
+
+    if torch.compiler.is_compiling():
+        values = compiled.evaluate(program, dtype, tensors)
+    elif 0 in shape or (backend := choice.choose(tensors, classes)) == "torch":
+        values = reference.BothModes.apply(program, dtype, *tensors)
+    else:
+        call = fused.Call(program, backend, dtype, shape, classes, total)
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+            return fused.Fused.apply(call, *tensors)
+        return call.launch(tensors, [False] * len(tensors))[0]
+    return values.sum() if total else values
+
+
+def _align(formula: Formula, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size, int]:
+    """Broadcast all tensors but the scalars, and find the elements' shape and K.
+
+    A kernel reads memory where these say, so nothing may reach it that disagrees with them.
+    """
+    shape, classes = fused.layout(formula, tensors)
+    device = next(
+        iter([x.device for x in tensors if x.dim() > 0 or not x.is_cpu]), tensors[0].device
+    )
+    aligned = []
+    for i, x in enumerate(tensors):
+        if x.device != device:
+            if x.dim() > 0 or not x.is_cpu:  # as in torch, a CPU scalar goes with anything
+                raise ValueError(f"expected all tensors on one device, got {device} and {x.device}")
+            x = x.to(device)
+        full = (*shape, classes) if i in formula.per_class else shape
+        aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
+    return aligned, shape, classes

@@ -1,0 +1,92 @@
+"""Runs a program as one kernel that computes the values and their gradients together."""
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..formulas.definition import Formula
+from . import reference
+from .choice import Backend, is_transformed
+from .graph import Signature, Slot
+from .program import Program
+
+
+@functools.cache
+def _kernel(backend: Backend, signature: Signature) -> Any:
+    module = importlib.import_module(".cpu" if backend == "llvm" else ".cuda", __package__)
+    return module.Kernel(signature)
+
+
+def layout(formula: Formula, tensors: Sequence[Tensor]) -> tuple[torch.Size, int]:
+    """The shape of the elements that the inputs broadcast to, and K (1 without classes)."""
+    per_class = formula.per_class
+    shapes = [x.shape[:-1] if i in per_class else x.shape for i, x in enumerate(tensors)]
+    shape = shapes[0]
+    if any(len(s) > 0 and s != shape for s in shapes):
+        shape = torch.broadcast_shapes(*shapes)
+    return shape, tensors[per_class[0]].shape[-1] if per_class else 1
+
+
+class Call:
+    """A program on one back end, for elements of one shape."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        dtype: torch.dtype,
+        shape: torch.Size,
+        classes: int,
+        total: bool,
+    ) -> None:
+        self.program, self.backend, self.dtype = program, backend, dtype
+        self.shape, self.classes, self.total = shape, classes, total
+
+    def launch(
+        self, inputs: Sequence[Tensor], needed: Sequence[bool]
+    ) -> tuple[Tensor, list[Tensor | None]]:
+        """The values or their sum, and each element's gradient for the inputs that need one."""
+        flat, slots, gradients = [], [], []
+        for i, (x, need) in enumerate(zip(inputs, needed, strict=True)):
+            axis = (self.classes,) if i in self.program.formula.per_class else ()
+            uniform = x.dim() == 0
+            flat.append(x if uniform or x.dim() == 1 + len(axis) else x.reshape(-1, *axis))
+            slots.append(Slot(x.dtype, uniform, need))
+            gradients.append(x.new_empty(self.shape + axis) if need else None)
+        kernel = _kernel(
+            self.backend, Signature(self.program, tuple(slots), self.dtype, self.total)
+        )
+        values = None if self.total else inputs[0].new_empty(self.shape, dtype=self.dtype)
+        return kernel(flat, gradients, values, self.shape.numel(), self.classes), gradients
+
+
+class Fused(torch.autograd.Function):
+    """Keeps the kernel's gradients for the backward pass, which scales them in place."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, *inputs: Tensor) -> Tensor:
+        result, ctx.gradients = call.launch(inputs, ctx.needs_input_grad[1:])
+        ctx.call = call
+        ctx.save_for_backward(*inputs)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        call, inputs, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        # Giving the buffers away lets autograd adopt them as `.grad` without a copy. A second
+        # backward pass through a retained graph computes them again.
+        gradients, ctx.gradients = ctx.gradients, None
+        if torch.is_grad_enabled() or is_transformed([upstream]):
+            return None, *reference.gradients(call.program, call.dtype, inputs, needed, upstream)
+        if gradients is None:
+            gradients = call.launch(inputs, needed)[1]
+        if not (call.total and upstream.is_cpu and upstream.item() == 1):
+            for i, gradient in enumerate(gradients):
+                if gradient is not None:
+                    per_class = i in call.program.formula.per_class
+                    gradient.mul_(upstream.unsqueeze(-1) if per_class else upstream)
+        return None, *gradients

@@ -1,0 +1,163 @@
+"""Records a program as a graph of machine operations, from which the kernels are generated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+
+from . import elementary
+from .program import Program
+
+Kind = Literal["float", "int", "bool"]
+REDUCTIONS = ("class_sum", "class_max")
+
+
+class Slot(NamedTuple):
+    """What a kernel is specialised on, for one input."""
+
+    dtype: torch.dtype
+    uniform: bool  # one value for all elements
+    gradient: bool
+
+
+class Signature(NamedTuple):
+    """Everything that selects a kernel."""
+
+    program: Program
+    slots: tuple[Slot, ...]
+    dtype: torch.dtype  # of the result
+    total: bool  # sum the values, and do not store them
+
+
+def _operator(op: str, kind: Kind | None = None, *, swap: bool = False) -> Callable[..., Node]:
+    def method(self: Node, other: Node | float) -> Node:
+        other = self.graph.lift(other, self.kind)
+        return self.graph.add(op, kind or self.kind, *((other, self) if swap else (self, other)))
+
+    return method
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One operation. It offers what `evidential_math.special.ops` asks of an operand."""
+
+    graph: Graph
+    number: int
+    op: str
+    kind: Kind
+    args: tuple[Node, ...]
+    data: float  # a constant's value or an input's position
+    per_class: bool
+    stage: int  # how many reductions over the classes, one after the other, it waits for
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __lt__, __le__ = _operator("lt", "bool"), _operator("le", "bool")
+    __gt__, __ge__ = _operator("gt", "bool"), _operator("ge", "bool")
+    __eq__ = _operator("eq", "bool")  # type: ignore[assignment]
+    __ne__ = _operator("ne", "bool")  # type: ignore[assignment]
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+
+    log, log1p, exp = elementary.log, elementary.log1p, elementary.exp
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.graph.dtype
+
+    def __bool__(self) -> bool:
+        raise TypeError("a formula cannot branch on a value; use `where`")
+
+    def __neg__(self) -> Node:
+        return self.graph.add("neg", "float", self)
+
+    def floor(self) -> Node:
+        return self.graph.add("floor", "float", self)
+
+    def to_bits(self) -> Node:
+        return self.graph.add("bitcast", "int", self)
+
+    def from_bits(self) -> Node:
+        return self.graph.add("bitcast", "float", self)
+
+    def constant(self, value: float) -> Node:
+        return self.graph.lift(value)
+
+    def where(self, a: Node | float, b: Node | float) -> Node:
+        return self.graph.add("where", "float", self, self.graph.lift(a), self.graph.lift(b))
+
+    def multiply_add(self, a: Node | float, c: Node | float) -> Node:
+        return self.graph.add("fma", "float", self, self.graph.lift(a), self.graph.lift(c))
+
+    def class_sum(self) -> Node:
+        return self.graph.add("class_sum", "float", self)
+
+    def class_max(self) -> Node:
+        return self.graph.add("class_max", "float", self)
+
+    def class_count(self) -> Node:
+        return self.graph.add("class_count", "float")
+
+    def class_index(self) -> Node:
+        return self.graph.add("class_index", "float", per_class=True)
+
+
+class Graph:
+    """The operations of one kernel, in an order in which they can run, each of them once."""
+
+    def __init__(self, signature: Signature) -> None:
+        formula = signature.program.formula
+        self.dtype = torch.float64 if formula.wide else signature.dtype
+        self._nodes: dict[tuple[object, ...], Node] = {}
+        inputs = [
+            self.add("input", "float", data=i, per_class=i in formula.per_class)
+            for i in range(len(signature.slots))
+        ]
+        value, gradients = signature.program.run(*inputs)
+        self.value: Node = value
+        self.gradients: dict[int, Node] = {
+            i: self.constant(0.0, "float") if gradient is None else gradient
+            for i, (slot, gradient) in enumerate(zip(signature.slots, gradients, strict=True))
+            if slot.gradient
+        }
+
+    def add(
+        self, op: str, kind: Kind, *args: Node, data: float = 0, per_class: bool = False
+    ) -> Node:
+        key = (op, kind, repr(data), *(arg.number for arg in args))
+        if key not in self._nodes:
+            reduces = op in REDUCTIONS
+            per_class = per_class or (not reduces and any(arg.per_class for arg in args))
+            stage = max((arg.stage for arg in args), default=0) + reduces
+            self._nodes[key] = Node(self, len(self._nodes), op, kind, args, data, per_class, stage)
+        return self._nodes[key]
+
+    def constant(self, value: float, kind: Kind) -> Node:
+        if kind == "float":
+            value = torch.tensor(value, dtype=self.dtype, device="cpu").item()
+        return self.add("constant", kind, data=value)
+
+    def lift(self, x: Node | float, kind: Kind = "float") -> Node:
+        return x if isinstance(x, Node) else self.constant(x, kind)
+
+    def schedule(self) -> list[Node]:
+        """Every operation that the value or a requested gradient needs."""
+        return ancestors([self.value, *self.gradients.values()])
+
+
+def ancestors(roots: Iterable[Node], known: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The roots and what they depend on, operands first, leaving out what is ``known``."""
+    found: dict[int, Node] = {}
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node.number not in found and not (known and known(node)):
+            found[node.number] = node
+            pending += node.args
+    return [found[number] for number in sorted(found)]

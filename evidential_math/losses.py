@@ -1,0 +1,125 @@
+"""The two second-order losses of Jürgens et al. (2024), equations 2 and 3."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from . import _checks
+from ._weighting import weigh
+from .families.base import Base, Family, Position
+
+__all__ = ["inner_loss", "outer_loss"]
+
+Reduction = Literal["mean", "sum", "none"]
+
+
+def inner_loss(
+    q: Family,
+    y: Any,
+    *,
+    base: Base = "nll",
+    entropy_weight: float | Tensor = 0.0,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    mask: Any = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """L(y, E p(· | θ)) − λ·H(q): the base loss of the predictive, with an entropy bonus.
+
+    With the NLL this is −ln p(y), the negative log marginal likelihood. For real targets it is
+    the logarithm of a density, so it may be negative.
+
+    Args:
+        q: The predicted second-order distribution.
+        y: Targets of exactly q's batch shape, followed by that of one observation; a q without
+            batch axes takes any number. For classes, integers are labels and floating-point
+            values are soft labels, whose loss is Σyₖ·loss(k).
+        base: ``"nll"``, or ``"squared"``: the Brier score for classes, and the squared error of
+            the mean for real values and counts.
+        entropy_weight: λ, as a number or a scalar tensor.
+        sample_weight: A non-negative weight for each element. It has as many axes as the
+            elements, and may have length 1 along any of them.
+        class_weight: K non-negative weights. An element takes that of its label, or their
+            average under its soft label.
+        mask: Booleans, shaped like ``sample_weight``: True keeps an element. The others add
+            nothing to the loss or its gradient, even if their target is NaN.
+        ignore_index: An integer class label that is dropped like a masked element.
+        reduction: ``"mean"`` divides by the kept elements' total weight, and gives 0 if there is
+            none. ``"sum"`` does not divide. ``"none"`` returns each element's weighted loss.
+
+    Returns:
+        The loss, in float64 if q or y is, and otherwise in float32. Masks and weights cover the
+        entropy term too.
+
+    Raises:
+        ValueError: If a shape or an option is wrong, or if q checks values and a kept target or
+            a weight is invalid. Unchecked, a bad label or count gives NaN.
+
+    >>> import evidential_math as em
+    >>> inner_loss(em.NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
+    tensor(1.7883)
+    """
+    options = sample_weight, class_weight, mask, ignore_index
+    return _loss("inner", q, y, base, entropy_weight, reduction, *options)
+
+
+def outer_loss(
+    q: Family,
+    y: Any,
+    *,
+    base: Base = "nll",
+    entropy_weight: float | Tensor = 0.0,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    mask: Any = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """E L(y, p(· | θ)) − λ·H(q): the expected base loss, with an entropy bonus.
+
+    With the NLL this is −E ln p(y | θ). It is never below the inner loss. The arguments are those
+    of `inner_loss`. The squared loss of a `NormalInverseGamma` is inf for α ≤ 1, where μ has no
+    variance.
+
+    >>> import evidential_math as em
+    >>> outer_loss(em.Dirichlet([2.0, 2.0]), 0, base="squared")
+    tensor(0.6000)
+    """
+    options = sample_weight, class_weight, mask, ignore_index
+    return _loss("outer", q, y, base, entropy_weight, reduction, *options)
+
+
+def _loss(
+    position: Position,
+    q: Family,
+    y: Any,
+    base: Base,
+    entropy_weight: float | Tensor,
+    reduction: Reduction,
+    sample_weight: Any,
+    class_weight: Any,
+    mask: Any,
+    ignore_index: int,
+) -> Tensor:
+    if base not in ("nll", "squared"):
+        raise ValueError(f"base must be 'nll' or 'squared', got {base!r}")
+    y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+    return q._loss(position, base, y, _strength(q, y, entropy_weight), weight, reduction != "none")
+
+
+def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> Tensor | None:
+    """λ as a scalar tensor, or None if the entropy is not needed."""
+    like = q._like()
+    dtype = torch.promote_types(like.dtype, y.dtype)
+    if not isinstance(entropy_weight, Tensor):
+        if not -math.inf < entropy_weight < math.inf:
+            raise ValueError(f"entropy_weight must be finite, got {entropy_weight}")
+        return None if entropy_weight == 0 else like.new_full((), entropy_weight, dtype=dtype)
+    if entropy_weight.dim() > 0:
+        raise ValueError(f"entropy_weight must be a scalar, got shape {list(entropy_weight.shape)}")
+    if q._validate_args:
+        _checks.require_finite("entropy_weight", entropy_weight)
+    return entropy_weight.to(like.device, dtype)

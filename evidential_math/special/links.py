@@ -1,0 +1,53 @@
+"""Maps from a network's raw output to a positive parameter, exact at any saturation."""
+
+from typing import Literal
+
+from .ops import Real, exp, is_double, log1p, maximum, minimum, where
+from .scaled import Scaled
+
+Link = Literal["identity", "exp", "softplus", "1+exp", "1+softplus"]
+
+
+class Positive(Scaled):
+    """The parameter x = link(raw), with what a formula cannot recover from the rounded x."""
+
+    def __init__(self, raw: Real, link: Link) -> None:
+        self._raw = raw
+        self._rate: Real | None = None  # d ln x / d raw
+        self._excess: Scaled | None = None  # x − 1
+        x = Scaled(raw)
+        if link != "identity":
+            x, self._rate = _exp(raw) if link.endswith("exp") else _softplus(raw)
+        if link.startswith("1+"):
+            self._excess = x
+            # Below the cut-off the mantissa is under the rounding unit, as x itself is.
+            x = Scaled(1 + x.mantissa, maximum(x.exponent, 0.0) if link == "1+exp" else None)
+            self._rate = (self._excess / x * Scaled(self._rate)).value
+        super().__init__(x.mantissa, x.exponent)
+
+    def minus_one(self) -> Scaled:
+        """x − 1, which 1 + softplus would round away."""
+        return self - 1.0 if self._excess is None else self._excess
+
+    def raw_gradient(self, log_gradient: Real) -> Real:
+        """∂f/∂raw from x·∂f/∂x."""
+        return log_gradient / self._raw if self._rate is None else log_gradient * self._rate
+
+
+def _cutoff(z: Real) -> float:
+    """A c with exp(−c) under half the rounding unit. What lies beyond ±c goes to the exponent."""
+    return 37.0 if is_double(z) else 17.0
+
+
+def _exp(z: Real) -> tuple[Scaled, Real]:
+    core = minimum(maximum(z, -_cutoff(z)), _cutoff(z))
+    return Scaled(exp(core), z - core), 1.0
+
+
+def _softplus(z: Real) -> tuple[Scaled, Real]:
+    core = maximum(z, -_cutoff(z))
+    positive = core > 0
+    small = exp(where(positive, -core, core))
+    mantissa = where(positive, core, 0.0) + log1p(small)
+    sigmoid = where(positive, 1.0, small) / (1 + small)
+    return Scaled(mantissa, z - core), sigmoid / mantissa
