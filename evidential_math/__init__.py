@@ -1,6 +1,6 @@
 """Exact, fast closed forms for evidential deep learning."""
 
-from . import kernels
+from . import kernels, measures, methods, nn, regularizers
 from .families.base import Family
 from .families.beta import Beta
 from .families.dirichlet import Dirichlet
@@ -18,5 +18,9 @@ __all__ = [
     "NormalInverseGamma",
     "inner_loss",
     "kernels",
+    "measures",
+    "methods",
+    "nn",
     "outer_loss",
+    "regularizers",
 ]

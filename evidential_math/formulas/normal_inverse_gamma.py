@@ -12,7 +12,7 @@ from ..special.gamma import (
     trigamma_remainder,
 )
 from ..special.links import Positive
-from ..special.ops import LOG_2PI, Real, class_count, class_sum, constant, maximum
+from ..special.ops import LOG_2PI, Real, class_count, class_sum, constant, maximum, where
 from ..special.scaled import Scaled, over, over_excess
 from . import gamma as gamma_forms
 from .definition import Result, formula
@@ -120,11 +120,11 @@ def kl(
 def posterior(gamma: Real, nu: Real, alpha: Real, beta: Real, y: Real) -> tuple[Real, ...]:
     """The conjugate update, with the n observations on the last axis.
 
-    (γ + n(ȳ − γ)/(ν + n), ν + n, α + n/2, β + ½Σ(y − ȳ)² + ½nν(ȳ − γ)²/(ν + n)).
+    (γ′, ν + n, α + n/2, β + ½Σ(y − γ′)² + ½ν(γ′ − γ)²), with γ′ = (νγ + Σy)/(ν + n).
     """
     n = class_count(y)
-    mean = class_sum(y) / n
-    scatter = class_sum((y - mean) * (y - mean))
-    surprise = n * nu / (nu + n) * (mean - gamma) * (mean - gamma)
-    location = (nu * gamma + n * mean) / (nu + n)
-    return location, nu + n, alpha + 0.5 * n, beta + 0.5 * (scatter + surprise)
+    shift = class_sum(y - gamma) / (nu + n)  # γ′ − γ, without the rounding of γ′
+    # Starting from the heavier side keeps the digits of γ′ and of its derivative in ν.
+    location = where(nu > n, gamma + shift, (nu * gamma + class_sum(y)) / (nu + n))
+    scatter = class_sum((y - location) * (y - location))
+    return location, nu + n, alpha + 0.5 * n, beta + 0.5 * (scatter + nu * shift * shift)

@@ -59,10 +59,8 @@ def _operator(
         values, gradients = fused.Call(program, backend, dtype, shape, classes, False).launch(
             inputs, needed
         )
-    return [
-        values.contiguous(),
-        *(g.contiguous() for g, need in zip(gradients, needed, strict=True) if need),
-    ]
+    wanted: list[Any] = [g for g, need in zip(gradients, needed, strict=True) if need]
+    return [x.contiguous() for x in (values, *wanted)]
 
 
 @_operator.register_fake

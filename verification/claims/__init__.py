@@ -1,0 +1,19 @@
+"""The claims. Importing a module of this package registers those that it defines."""
+
+import importlib
+import pkgutil
+
+from ..claim import REGISTRY, Claim
+
+
+def all_claims() -> list[Claim]:
+    """Every claim: the paper's in the order of their ids, then the library's own."""
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    groups = ("section", "theorem", "appendix", "extension", "closed-form")
+
+    def position(claim: Claim) -> tuple[int, str]:
+        matches = (i for i, group in enumerate(groups) if claim.id.startswith(group))
+        return next(matches, len(groups)), claim.id
+
+    return sorted(REGISTRY.values(), key=position)

@@ -1,0 +1,147 @@
+"""Claims, the evidence for them, and how a verdict follows from it."""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
+
+import numpy as np
+
+Verdict = Literal["holds", "qualified", "refuted", "inconclusive"]
+Kind = Literal["proof", "high-precision", "monte-carlo", "property", "numerical"]
+Level = Literal["quick", "default", "thorough"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How hard one claim is tested, and where."""
+
+    level: Level = "default"
+    seed: int = 0
+    device: str = "cpu"
+    claim: str = ""
+
+    def pick(self, quick: T, default: T, thorough: T) -> T:
+        return {"quick": quick, "default": default, "thorough": thorough}[self.level]
+
+    @property
+    def entropy(self) -> int:
+        """A seed of the claim's own, so that it draws the same numbers when it is run alone."""
+        return (self.seed << 32) + zlib.crc32(self.claim.encode())
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.entropy)
+
+    @property
+    def command(self) -> str:
+        """The command that repeats this claim's checks."""
+        level = "" if self.level == "default" else f" --{self.level}"
+        return f"evidential verify {self.claim}{level} --seed {self.seed} --device {self.device}"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Curves with common axes, for the report."""
+
+    x_label: str
+    y_label: str
+    curves: dict[str, tuple[list[float], list[float]]]
+    log: str = ""  # which of the axes "x" and "y" are logarithmic
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The outcome of one check.
+
+    Attributes:
+        kind: A ``"proof"`` is an exact identity or inequality; all other kinds are numerical.
+        holds: Whether what was tested came out true; None if the check could not decide.
+        summary: What was tested and found, for a reader.
+        about: The claim's statement, its amendment, or a control: a false statement that the
+            same check has to reject.
+        figures: Measured numbers, by name.
+        formula: LaTeX that the check produced.
+        plot: Panels that illustrate it.
+    """
+
+    kind: Kind
+    holds: bool | None
+    summary: str
+    about: Literal["statement", "amendment", "control"] = "statement"
+    figures: dict[str, float] = field(default_factory=dict)
+    formula: str = ""
+    plot: tuple[Panel, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.holds is not None:  # checks compute with NumPy's and torch's booleans
+            object.__setattr__(self, "holds", bool(self.holds))
+
+    def for_amendment(self) -> "Evidence":
+        return replace(self, about="amendment")
+
+    def as_control(self) -> "Evidence":
+        return replace(self, about="control")
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """What may hold if the statement does not: it under a condition, or a correction of it."""
+
+    kind: Literal["condition", "correction"]
+    statement: str
+    formula: str = ""
+
+
+Check = Callable[[Settings], Iterable[Evidence]]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement and the checks that decide it. ``expected`` sets only the exit status."""
+
+    id: str
+    place: str
+    statement: str
+    check: Check
+    expected: Verdict = "holds"
+    formula: str = ""
+    amendment: Amendment | None = None
+
+    def verdict(self, evidence: Sequence[Evidence]) -> Verdict:
+        def outcomes(about: str) -> list[bool | None]:
+            return [item.holds for item in evidence if item.about == about]
+
+        undecided = any(item.holds is None for item in evidence)
+        if undecided or any(outcomes("control")) or not outcomes("statement"):
+            return "inconclusive"
+        if all(outcomes("statement")):
+            return "holds"
+        if self.amendment is None:
+            return "refuted"
+        if not outcomes("amendment") or not all(outcomes("amendment")):
+            return "inconclusive"
+        return "qualified" if self.amendment.kind == "condition" else "refuted"
+
+
+REGISTRY: dict[str, Claim] = {}
+
+
+def claim(
+    id: str,
+    place: str,
+    statement: str,
+    *,
+    expected: Verdict = "holds",
+    formula: str = "",
+    amendment: Amendment | None = None,
+) -> Callable[[Check], Check]:
+    """Register the decorated function as the checks of a claim."""
+
+    def register(check: Check) -> Check:
+        if id in REGISTRY:
+            raise ValueError(f"there is already a claim {id!r}")
+        REGISTRY[id] = Claim(id, place, statement, check, expected, formula, amendment)
+        return check
+
+    return register

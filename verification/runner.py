@@ -1,0 +1,84 @@
+"""Runs claims, each under a time limit, on all cores."""
+
+import _thread
+import fnmatch
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import joblib
+import torch
+
+from .claim import REGISTRY, Claim, Evidence, Settings, Verdict
+from .claims import all_claims
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a claim's checks found."""
+
+    claim: Claim
+    evidence: list[Evidence]
+    seconds: float
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.claim.verdict(self.evidence)
+
+    @property
+    def as_expected(self) -> bool:
+        return self.verdict == self.claim.expected
+
+
+def select(pattern: str = "*") -> list[Claim]:
+    """The claims whose id matches a shell-style pattern or, failing that, contains it."""
+    claims = all_claims()
+    exact = [claim for claim in claims if fnmatch.fnmatchcase(claim.id, pattern)]
+    selected = exact or [claim for claim in claims if pattern in claim.id]
+    if not selected:
+        raise ValueError(
+            f"no claim's id matches {pattern!r}; `evidential verify --list` shows them"
+        )
+    return selected
+
+
+def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Result:
+    """Run one claim's checks, on the main thread. A crash or a time-out decides nothing."""
+    settings = replace(settings, claim=claim.id)
+    limit = limit or settings.pick(120.0, 300.0, 1800.0)
+    evidence: list[Evidence] = []
+    start, timer = time.monotonic(), threading.Timer(limit, _thread.interrupt_main)
+    try:
+        timer.start()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.entropy % 2**64)
+            for item in claim.check(settings):
+                evidence.append(item)  # one by one, to keep what came before a time-out
+    except KeyboardInterrupt:
+        if time.monotonic() - start < limit:
+            raise
+        evidence.append(Evidence("numerical", None, f"The checks timed out after {limit:g} s."))
+    except Exception as error:
+        cause = traceback.format_exception_only(error)[0].strip()
+        summary = f"A check raised {cause}. Repeat with: {settings.command}"
+        evidence.append(Evidence("numerical", None, summary))
+    finally:
+        timer.cancel()
+    return Result(claim, evidence, time.monotonic() - start)
+
+
+def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
+    all_claims()
+    result = examine(REGISTRY[id], settings)
+    return id, result.evidence, result.seconds
+
+
+def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:
+    """The results of registered claims, in the order in which they finish."""
+    # A worker takes seconds to start, which only a good many claims repay.
+    workers = max(1, min(joblib.cpu_count(), len(claims) // 8))
+    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
+    for id, evidence, seconds in parallel(joblib.delayed(_work)(c.id, settings) for c in claims):
+        yield Result(REGISTRY[id], evidence, seconds)
