@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from .. import _checks
+from .scalar import Scalar
 
 Position = Literal["inner", "outer"]
 Base = Literal["nll", "squared"]
@@ -35,6 +36,10 @@ class Family(Distribution):
 
     def posterior(self, observations: Tensor) -> "Family":
         """The conjugate update, for observations that run along axis 0."""
+        raise NotImplementedError
+
+    def marginals(self) -> dict[str, Scalar]:
+        """The exact law of each part of θ, by name, with `cdf`, `icdf` and `interval`."""
         raise NotImplementedError
 
     # The rest serves the losses.

@@ -1,21 +1,25 @@
 """The Beta family, over the probability of a binary outcome."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from .. import _checks
 from ..formulas import dirichlet as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..kernels.reference import widest
-from .dirichlet import ClassFamily
+from ..special import incomplete
+from .classes import ClassFamily
 from .predictives import Bernoulli
+from .scalar import Scalar, double, doubled, log_product
 
 
-class Beta(ClassFamily):
+class Beta(ClassFamily, Scalar):
     """Beta(a₁, a₀) over the probability θ that a Bernoulli outcome is 1.
 
     The density on [0, 1] is θ^(a₁ − 1)(1 − θ)^(a₀ − 1)/B(a₁, a₀). An observation is an integer or
@@ -76,6 +80,28 @@ class Beta(ClassFamily):
     def predictive(self) -> Bernoulli:
         """Bernoulli(a₁/(a₁ + a₀))."""
         return Bernoulli(self)
+
+    def marginals(self) -> dict[str, Scalar]:
+        """``"probs"``: the law of θ, which is this distribution itself.
+
+        >>> Beta(7.0, 3.0).marginals()["probs"].interval(0.9)
+        (tensor(0.4504), tensor(0.9023))
+        """
+        return {"probs": self}
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        """I_x(a₁, a₀)."""
+        one, zero = map(doubled, self._inputs)
+        outside = (x <= 0) | (x >= 1)
+        theta = torch.where(outside, 0.5, x)
+        w = log_product(zero / one, theta / (1 - theta))
+        w = torch.where(outside, (x.detach() - 0.5) * math.inf, w)
+        return incomplete.log_tails(one.value, zero.value, w)[0].exp()
+
+    def _quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        one, zero = map(doubled, self._inputs)
+        w = incomplete.quantile(one.value, zero.value, double(below), above)
+        return logsigmoid(w + (one / zero).log()).exp()
 
     @property
     def _classes(self) -> int:

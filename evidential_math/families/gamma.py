@@ -1,5 +1,6 @@
 """The Gamma family, over the rate of a Poisson count."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,12 +11,14 @@ from torch.distributions import constraints
 from .. import _checks
 from ..formulas import gamma as formulas
 from ..kernels.evaluate import Input, evaluate
+from ..special import incomplete
 from .closed_form import ClosedFormFamily
 from .predictives import NegativeBinomial
 from .sampling import inside, log_gamma_draws, widened
+from .scalar import Scalar, double, doubled, exp_or_limit, log_product
 
 
-class Gamma(ClosedFormFamily):
+class Gamma(ClosedFormFamily, Scalar):
     """Gamma(α, β) over the rate θ of a Poisson likelihood.
 
     The density for θ ≥ 0 is β^α θ^(α − 1) e^(−βθ)/Γ(α). An observation is a count, of an integer
@@ -75,6 +78,33 @@ class Gamma(ClosedFormFamily):
     def posterior(self, observations: Tensor) -> Self:
         """Gamma(α + Σy, β + n), for n counts y along axis 0."""
         return self._updated(self._observed(observations, "observations", skip=1))
+
+    def marginals(self) -> dict[str, Scalar]:
+        """``"rate"``: the law of θ, which is this distribution itself.
+
+        >>> Gamma(3.0, 2.0).marginals()["rate"].interval(0.9)
+        (tensor(0.4088), tensor(3.1479))
+        """
+        return {"rate": self}
+
+    def _log_tails(self, x: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
+        """ln P(θ ≤ x) and ln P(θ > x), or with ``inverse`` the same at 1/x."""
+        alpha, beta = map(doubled, self._inputs)
+        outside, power = (x <= 0) | (x == math.inf), -1 if inverse else 1
+        w = log_product(beta / alpha, torch.where(outside, 1.0, x), power)
+        w = torch.where(outside, power * (x.detach() - 1) * math.inf, w)
+        return incomplete.log_tails(alpha.value, w.new_tensor(incomplete.INFINITE_SHAPE), w)
+
+    def _log_quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        alpha, beta = map(doubled, self._inputs)
+        infinite = below.new_tensor(incomplete.INFINITE_SHAPE)
+        return incomplete.quantile(alpha.value, infinite, below, above) + (alpha / beta).log()
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return self._log_tails(x)[0].exp()
+
+    def _quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        return exp_or_limit(self._log_quantile(double(below), above))
 
     def _check_target(self, y: Tensor, name: str = "y") -> None:
         whole = y % 1 == 0 if y.is_floating_point() else True

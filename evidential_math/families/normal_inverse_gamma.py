@@ -10,10 +10,13 @@ from torch.distributions import constraints
 
 from ..formulas import normal_inverse_gamma as formulas
 from ..kernels.evaluate import Input, evaluate
-from ..special.scaled import over_excess, where
+from ..special.scaled import over_excess
 from .closed_form import ClosedFormFamily
+from .gamma import Gamma
+from .marginals import InverseGamma, Marginal
 from .predictives import StudentT
 from .sampling import inside, log_gamma_draws, widened
+from .scalar import Scalar, double
 
 
 class NormalInverseGamma(ClosedFormFamily):
@@ -77,11 +80,8 @@ class NormalInverseGamma(ClosedFormFamily):
     def variance(self) -> Tensor:
         """(β/((α − 1)ν), β²/((α − 1)²(α − 2))): inf for α ≤ 1 and for α ≤ 2 respectively."""
         nu, alpha, beta = (x.positive() for x in self._inputs[1:])
-        excess = alpha.minus_one()
-        noise = beta / where(excess.mantissa > 0, excess, 1.0)
-        slack = excess - 1.0  # divided first, since the square of the mean may overflow
-        of_variance = over_excess(noise, slack) * where(slack.mantissa > 0, noise, 1.0).value
-        return torch.stack([over_excess(beta / nu, excess), of_variance], -1)
+        noise = InverseGamma(Gamma._from_inputs(self._inputs[2:]))
+        return torch.stack([over_excess(beta / nu, alpha.minus_one()), noise.variance], -1)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws of (μ, σ²). One that would overflow, as for α near 0, is the largest number."""
@@ -110,6 +110,28 @@ class NormalInverseGamma(ClosedFormFamily):
         ½Σ(y − ȳ)² + ½nν(ȳ − γ)²/(ν + n).
         """
         return self._updated(self._observed(observations, "observations", skip=1))
+
+    def marginals(self) -> dict[str, Scalar]:
+        """The laws of μ and of σ².
+
+        ``"mean"`` is Student's t with 2α degrees of freedom, centre γ and squared scale β/(αν).
+        ``"variance"`` is InvGamma(α, β).
+
+        >>> marginals = NormalInverseGamma(0.0, 4.0, 2.0, 1.0).marginals()
+        >>> marginals["mean"].interval(0.95)
+        (tensor(-0.9816), tensor(0.9816))
+        >>> marginals["variance"].icdf(0.5)
+        tensor(0.5958)
+        """
+        gamma, nu, alpha, beta = (Input(double(x.raw), x.link) for x in self._inputs)
+        # μ has the law of an observation under NIG(γ, 1, α, β/2ν).
+        one = Input(torch.ones_like(gamma.raw), "identity")
+        scale = Input((0.5 * beta.positive() / nu.positive()).value, "identity")
+        laws = {
+            "mean": StudentT(self._from_inputs([gamma, one, alpha, scale])),
+            "variance": InverseGamma(Gamma._from_inputs([alpha, beta])),
+        }
+        return {name: Marginal(x, self._like(), self._validate_args) for name, x in laws.items()}
 
     def _event(self, shape: torch.Size) -> torch.Size:
         return torch.Size((2,))

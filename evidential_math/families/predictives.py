@@ -3,16 +3,20 @@
 torch's formulas lose their digits at high evidence, so each keeps the family that it came from.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, distributions
 
-from ..special import scaled
+from .._checks import readable
+from ..special import incomplete, scaled
 from ..special.gamma import digamma_half_step, log_gamma_half_step
 from ..special.ops import LOG_2PI
+from ..special.scaled import Scaled
 from .closed_form import ClosedFormFamily
+from .scalar import Scalar, double, doubled, exp_or_limit, log_product
 
 
 class Predictive(distributions.Distribution):
@@ -29,6 +33,16 @@ class Predictive(distributions.Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -self._family._loss("inner", "nll", self._family._observed(value, "value"))
+
+
+class ScalarPredictive(Predictive, Scalar):
+    """A predictive on the real line."""
+
+    def _like(self) -> Tensor:
+        return self._family._like()
+
+    def _checked(self) -> bool:
+        return self._family._validate_args
 
 
 def _class_probabilities(family: ClosedFormFamily) -> tuple[Tensor, Tensor]:
@@ -52,7 +66,7 @@ class Categorical(Predictive, distributions.Categorical):
         return super().log_prob(value)
 
 
-class Bernoulli(Predictive, distributions.Bernoulli):
+class Bernoulli(ScalarPredictive, distributions.Bernoulli):
     """Bernoulli(a₁/(a₁ + a₀)), the predictive of a Beta."""
 
     def __init__(self, family: ClosedFormFamily) -> None:
@@ -67,8 +81,19 @@ class Bernoulli(Predictive, distributions.Bernoulli):
     def entropy(self) -> Tensor:
         return -(self._pair * self._log_pair).sum(-1)
 
+    def _cdf(self, x: Tensor) -> Tensor:
+        one, zero = map(doubled, self._family._inputs)
+        steps = torch.where(x.isnan(), math.nan, (x >= 1).to(x.dtype))
+        return torch.where((x >= 0) & (x < 1), (zero / (zero + one)).value, steps)
 
-class StudentT(Predictive, distributions.StudentT):
+    def _quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        # Rounded as `cdf` rounds it, so that icdf(cdf(0)) is 0.
+        first = self._cdf(above.new_zeros(())).to(below.dtype)
+        ones = (below > first) | (above == 0)
+        return torch.where((below + first).isnan(), math.nan, ones.double())
+
+
+class StudentT(ScalarPredictive, distributions.StudentT):
     """Student's t with 2α degrees of freedom, centre γ and squared scale β(1 + ν)/(αν)."""
 
     def __init__(self, family: ClosedFormFamily) -> None:
@@ -88,8 +113,44 @@ class StudentT(Predictive, distributions.StudentT):
         peak = 0.5 * (LOG_2PI + (self._square * (1 + 1 / alpha)).log()) + log_gamma_half_step(alpha)
         return peak + step + scaled.over(0.5 * step, alpha)
 
+    def _standard(self) -> tuple[Tensor, Tensor, Scaled, Tensor]:
+        """In float64: α, γ, the scale, and the density at the centre times the scale."""
+        nu, alpha, beta = map(doubled, self._family._inputs[1:])
+        peak = (-0.5 * (LOG_2PI + (1 / alpha).log1p().value) - log_gamma_half_step(alpha)).exp()
+        return alpha.value, double(self._like()), (beta / alpha * ((1 + nu) / nu)).sqrt(), peak
 
-class NegativeBinomial(Predictive, distributions.NegativeBinomial):
+    def _masses(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """ln P(y ≤ x), ln P(y > x) and P(y ≤ x) − ½, each with a small relative error."""
+        alpha, centre, scale, peak = self._standard()
+        r = x - centre
+        # ln t², whose tails these are, has no derivative at the centre, where the cdf is linear.
+        linear = (r / scale.value).square() * (1 + 1 / alpha) < 1e-17
+        w = 2 * log_product(1 / scale, torch.where(linear | r.isinf(), 1.0, r.abs()))
+        w = torch.where(r.isinf(), math.inf, w)
+        inside, outside = incomplete.log_tails(w.new_tensor(0.5), alpha, w)
+        tangent = peak * (Scaled(torch.where(linear, r, 0.0)) / scale).value
+        offset = torch.where(linear, tangent, 0.5 * r.sign() * inside.exp())
+        tail = torch.where(linear, (-2 * tangent).log1p(), outside) - math.log(2)
+        rest, left = (-tail.exp()).log1p(), (r < 0) & ~linear
+        return torch.where(left, tail, rest), torch.where(left, rest, tail), offset
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        below, _, offset = self._masses(x)
+        return torch.where(offset < -0.25, below.exp(), 0.5 + offset)
+
+    def _quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        alpha, centre, scale, peak = self._standard()
+        left = double(below) < above
+        tail = torch.where(left, double(below), above)
+        tangent = (0.5 - tail) / peak
+        linear = tangent.square() * (1 + 1 / alpha) < 1e-17
+        outside = torch.where(linear, 0.5, 2 * tail)
+        w = incomplete.quantile(tail.new_tensor(0.5), alpha, 1 - outside, outside)
+        r = torch.where(linear, tangent * scale.value, exp_or_limit(0.5 * w + scale.log()))
+        return centre + torch.where(left, -r, r)
+
+
+class NegativeBinomial(ScalarPredictive, distributions.NegativeBinomial):
     """The negative binomial with mean α/β and variance α(1 + β)/β², the predictive of a Gamma."""
 
     def __init__(self, family: ClosedFormFamily) -> None:
@@ -107,3 +168,36 @@ class NegativeBinomial(Predictive, distributions.NegativeBinomial):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return torch.poisson(self._family.sample(torch.Size(sample_shape)))
+
+    def _log_tails(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """ln P(y ≤ x) and ln P(y > x). The first is ln I_p(α, ⌊x⌋ + 1), with p = β/(1 + β)."""
+        alpha, beta = map(doubled, self._family._inputs)
+        outside = (x < 0) | (x == math.inf)
+        following = torch.where(outside, 1.0, x.floor() + 1)
+        w = torch.where(outside, x.detach() * math.inf, log_product(beta / alpha, following))
+        return incomplete.log_tails(alpha.value, following, w)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return self._log_tails(x)[0].exp()
+
+    @torch.no_grad()
+    def _quantile(self, below: Tensor, above: Tensor) -> Tensor:
+        """By bisection, between a count whose cdf is too small and one whose cdf is not."""
+        alpha, beta = map(doubled, self._family._inputs)
+        mean, deviation = (alpha / beta).value, (alpha * (1 + beta)).sqrt() / beta
+        odds = (double(below).sqrt() / above.sqrt()).where((below > 0) & (above > 0), 1.0)
+        # Cantelli's inequality
+        low = (mean - deviation.value / odds).floor().clamp(min=0) - 1
+        high = (mean + deviation.value * odds).ceil()
+        for _ in range(66):  # 10 steps find the exponent, and the rest the digits
+            geometric = (low + 2).sqrt() * high.sqrt()
+            middle = torch.where(high > 4 * (low + 2), geometric, 0.5 * (low + high)).floor()
+            between = (low < middle) & (middle < high)
+            if readable(between) and not between.any():
+                break
+            # Rounded as `cdf` rounds it, so that icdf(cdf(k)) is k.
+            reached = self._cdf(middle).to(below.dtype) >= below
+            low = torch.where(between & ~reached, middle, low)
+            high = torch.where(between & reached, middle, high)
+        high = torch.where(below == 0, 0.0, torch.where(above == 0, math.inf, high))
+        return torch.where(below.isnan(), math.nan, high)
