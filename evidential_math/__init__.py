@@ -6,6 +6,7 @@ from .families.beta import Beta
 from .families.dirichlet import Dirichlet
 from .families.gamma import Gamma
 from .families.normal_inverse_gamma import NormalInverseGamma
+from .families.normal_inverse_wishart import NormalInverseWishart
 from .losses import inner_loss, outer_loss
 
 __version__ = "0.1.0"
@@ -16,6 +17,7 @@ __all__ = [
     "Family",
     "Gamma",
     "NormalInverseGamma",
+    "NormalInverseWishart",
     "inner_loss",
     "kernels",
     "measures",

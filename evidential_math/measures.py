@@ -1,0 +1,253 @@
+"""Measures of uncertainty: how much a second-order distribution has, and of which kind.
+
+Each is differentiable, has q's batch shape unless it says otherwise, and raises a `TypeError` for
+a family that it is not defined for. Entropies are in nats. A `Beta` counts as the `Dirichlet` of
+its two classes.
+"""
+
+from typing import NamedTuple, NoReturn
+
+from torch import Tensor
+
+from . import _wasserstein
+from .families.base import Family
+from .families.classes import ClassFamily
+from .families.gamma import Gamma
+from .families.normal_inverse_gamma import NormalInverseGamma
+from .families.normal_inverse_wishart import NormalInverseWishart
+from .families.scalar import doubled
+from .formulas import count_entropies, entropies
+from .formulas.definition import Formula
+from .kernels.evaluate import evaluate
+from .special import scaled
+from .special.scaled import Scaled, over_excess
+
+__all__ = [
+    "Decomposition",
+    "aleatoric_entropy",
+    "expected_pairwise_kl",
+    "mutual_information",
+    "pseudo_counts",
+    "total_entropy",
+    "vacuity",
+    "variance_decomposition",
+    "wasserstein_decomposition",
+]
+
+_ALL = "a Dirichlet, Beta, Gamma, NormalInverseGamma or NormalInverseWishart"
+_CLASSES = "a Dirichlet or Beta"
+
+
+class Decomposition(NamedTuple):
+    """Uncertainty about an observation, split by its source.
+
+    Attributes:
+        total: All of it.
+        aleatoric: What would remain if θ were known.
+        epistemic: What comes from not knowing θ.
+    """
+
+    total: Tensor
+    aleatoric: Tensor
+    epistemic: Tensor
+
+
+def pseudo_counts(q: Family) -> Tensor:
+    """The number of observations that q is worth, which `Family.posterior` raises by one for each.
+
+    It is S = Σaₖ for classes, the rate β for a `Gamma`, and the evidence for the mean, ν or κ,
+    for the Gaussian families. Their evidence for the variance is 2α or ``df``.
+
+    >>> import evidential_math as em
+    >>> pseudo_counts(em.Dirichlet([2.0, 3.0, 5.0]))
+    tensor(10.)
+    """
+    match q:
+        case ClassFamily():
+            return _total_concentration(q).value.squeeze(-1)
+        case Gamma():
+            return q.rate
+        case NormalInverseGamma():
+            return q.nu
+        case NormalInverseWishart():
+            return q.kappa
+    _undefined("pseudo_counts", q, _ALL)
+
+
+def vacuity(q: Family) -> Tensor:
+    """K/S, the share of a Dirichlet's or Beta's pseudo-counts that a uniform prior accounts for.
+
+    It lies in (0, 1] if every concentration is at least 1. Source: Sensoy et al. (2018).
+
+    >>> import evidential_math as em
+    >>> vacuity(em.Dirichlet([2.0, 3.0, 5.0]))
+    tensor(0.3000)
+    """
+    if not isinstance(q, ClassFamily):
+        _undefined("vacuity", q, _CLASSES)
+    return (_classes(q) / _total_concentration(q)).value.squeeze(-1)
+
+
+def total_entropy(q: Family) -> Tensor:
+    """H(y), the entropy of the predictive: `aleatoric_entropy` plus `mutual_information`.
+
+    For real observations it is a differential entropy, and may be negative. For a `Gamma` it is
+    found by quadrature, with the cost and the bound of `mutual_information`.
+
+    >>> import evidential_math as em
+    >>> total_entropy(em.Dirichlet([2.0, 3.0, 5.0]))
+    tensor(1.0297)
+    """
+    formulas = entropies.class_total, entropies.normal_total, entropies.multivariate_total
+    return _entropy("total_entropy", q, *formulas, count_entropies.total)
+
+
+def aleatoric_entropy(q: Family) -> Tensor:
+    """H(y | θ) = E H(p(· | θ)), the entropy that would remain if θ were known.
+
+    It is Σpₖ(ψ(S + 1) − ψ(aₖ + 1)) for classes, and ½E ln|2πeΣ| for the Gaussian families. For a
+    `Gamma` it is found by quadrature, with the cost and the bound of `mutual_information`.
+
+    >>> import evidential_math as em
+    >>> aleatoric_entropy(em.Dirichlet([2.0, 3.0, 5.0]))
+    tensor(0.9373)
+    """
+    gaussian = entropies.normal_aleatoric, entropies.multivariate_aleatoric
+    return _entropy(
+        "aleatoric_entropy", q, entropies.class_aleatoric, *gaussian, count_entropies.aleatoric
+    )
+
+
+def mutual_information(q: Family) -> Tensor:
+    """I(y; θ) = H(y) − H(y | θ): what one observation is expected to tell about θ.
+
+    It is never negative, and keeps a relative error below 1000 eps as it vanishes with growing
+    evidence. A `Gamma` has no closed form: a quadrature with a fixed number of nodes meets the
+    same bound for α and β from 1e-8 to 1e12, and loses accuracy gradually beyond.
+
+    >>> import evidential_math as em
+    >>> mutual_information(em.Dirichlet([[2.0, 3.0, 5.0], [2e9, 3e9, 5e9]]))
+    tensor([9.2351e-02, 1.0000e-10])
+    """
+    gaussian = entropies.normal_information, entropies.multivariate_information
+    return _entropy(
+        "mutual_information", q, entropies.class_information, *gaussian, count_entropies.information
+    )
+
+
+def expected_pairwise_kl(q: Family) -> Tensor:
+    """E KL(p(· | θ) ‖ p(· | θ′)) for independent θ and θ′; never below the mutual information.
+
+    It is (K − 1)/S for classes and 1/β for a `Gamma`. For the Gaussian families it is
+    D/κ + D(D + 1)(1 + κ)/(2κ(v − D − 1)), with D = 1, κ = ν and v = 2α for a
+    `NormalInverseGamma`, and inf for v ≤ D + 1. Source: Schweighofer et al. (2023).
+
+    >>> import evidential_math as em
+    >>> expected_pairwise_kl(em.NormalInverseGamma(0.5, 2.0, 3.0, 1.5))
+    tensor(0.8750)
+    """
+    match q:
+        case ClassFamily():
+            return ((_classes(q) - 1) / _total_concentration(q)).value.squeeze(-1)
+        case Gamma():
+            return (1 / q._inputs[1].positive()).value
+        case NormalInverseGamma():
+            size, (kappa, alpha) = 1, q._inputs[1:3]
+        case NormalInverseWishart():
+            size, (kappa, alpha) = q.loc.shape[-1], q._operands()[:2]
+        case _:
+            _undefined("expected_pairwise_kl", q, _ALL)
+    spread = 1 / kappa.positive()
+    of_variance = over_excess(size * (size + 1) / 4 * (1 + spread), alpha.positive().minus_one())
+    return (size * spread.value + of_variance).to(q._like().dtype)
+
+
+def variance_decomposition(q: Family, *, per_class: bool = False) -> Decomposition:
+    """The law of total variance, Var y = E Var(y | θ) + Var E(y | θ). These are not deviations.
+
+    - Classes: the total is Σpₖ(1 − pₖ), the variance of the one-hot label summed over the
+      classes, and its epistemic share is 1/(S + 1) (Sale et al. 2023).
+    - `Gamma`: aleatoric α/β, epistemic α/β².
+    - `NormalInverseGamma`: aleatoric β/(α − 1), epistemic β/((α − 1)ν); inf for α ≤ 1.
+    - `NormalInverseWishart`: covariance matrices [..., D, D], aleatoric Ψ/(v − D − 1) and
+      epistemic Ψ/((v − D − 1)κ). For v ≤ D + 1 they are inf on the diagonal and nan off it.
+
+    Args:
+        q: The second-order distribution.
+        per_class: For classes, whether to return each class's term, of shape [..., K].
+
+    >>> import evidential_math as em
+    >>> variance_decomposition(em.NormalInverseGamma(0.0, 4.0, 2.0, 1.0))
+    Decomposition(total=tensor(1.2500), aleatoric=tensor(1.), epistemic=tensor(0.2500))
+    """
+    if per_class and not isinstance(q, ClassFamily):
+        _undefined("variance_decomposition with per_class=True", q, _CLASSES)
+    match q:
+        case ClassFamily():
+            a, total = q._operands()[0].positive(), _total_concentration(q)
+            variance = a / total * (scaled.sum_of_others(a) / total)
+            parts = (variance / (1 + 1 / total)).value, (variance / (1 + total)).value
+            aleatoric, epistemic = parts if per_class else (x.sum(-1) for x in parts)
+        case Gamma():
+            aleatoric, epistemic = q.mean, q.variance
+        case NormalInverseGamma():
+            nu, alpha, beta = (x.positive() for x in q._inputs[1:])
+            aleatoric, epistemic = (over_excess(x, alpha.minus_one()) for x in (beta, beta / nu))
+        case NormalInverseWishart():
+            aleatoric = q._expected_covariance()
+            epistemic = q._expected_covariance(1 / q._kappa.positive())
+        case _:
+            _undefined("variance_decomposition", q, _ALL)
+    return Decomposition(aleatoric + epistemic, aleatoric, epistemic)
+
+
+def wasserstein_decomposition(q: Family) -> Decomposition:
+    """How far a Dirichlet or Beta is from the distributions without each kind of uncertainty.
+
+    The total is 1 − max E θₖ, the aleatoric part 1 − E max θₖ, and the epistemic part
+    ½ min E‖θ − g‖₁ over the points g of the simplex (Sale et al. 2023). Each lies in
+    [0, 1 − 1/K]. The parts do not add up to the total.
+
+    Nothing is sampled. The aleatoric part is a quadrature, with an absolute error below 1e-9 in
+    float64, and the epistemic part a search among quantiles, with a relative error below 1e-9.
+    Only the first derivatives of the latter are exact.
+
+    >>> import evidential_math as em
+    >>> wasserstein_decomposition(em.Dirichlet([2.0, 3.0, 5.0]))
+    Decomposition(total=tensor(0.5000), aleatoric=tensor(0.4563), epistemic=tensor(0.1655))
+    """
+    if not isinstance(q, ClassFamily):
+        _undefined("wasserstein_decomposition", q, _CLASSES)
+    distances = _wasserstein.distances(doubled(q._operands()[0]).value)
+    return Decomposition(*(x.to(q._like()) for x in distances))
+
+
+def _entropy(
+    name: str, q: Family, classes: Formula, normal: Formula, multivariate: Formula, counts: Formula
+) -> Tensor:
+    match q:
+        case ClassFamily():
+            return evaluate(classes, q._operands())
+        case NormalInverseGamma():
+            return evaluate(normal, q._inputs[1:])
+        case NormalInverseWishart():
+            return q._rounded(evaluate(multivariate, q._operands()))
+        case Gamma():
+            return count_entropies.integrate(counts, *q._inputs)
+    _undefined(name, q, _ALL)
+
+
+def _classes(q: ClassFamily) -> int:
+    return q._operands()[0].raw.shape[-1]
+
+
+def _total_concentration(q: ClassFamily) -> Scaled:
+    """S, of shape [..., 1]."""
+    return scaled.class_sum(q._operands()[0].positive())
+
+
+def _undefined(name: str, q: object, families: str) -> NoReturn:
+    kind = type(q).__qualname__
+    if not isinstance(q, Family):
+        kind = f"{type(q).__module__}.{kind}"
+    raise TypeError(f"{name} needs q to be {families} of evidential_math, got {kind}")

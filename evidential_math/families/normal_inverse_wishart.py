@@ -1,0 +1,363 @@
+"""The normal-inverse-Wishart family, over the mean and the covariance of a Gaussian vector."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .. import _checks
+from ..formulas import normal_inverse_wishart as formulas
+from ..kernels.evaluate import Input, evaluate
+from ..special.scaled import Scaled, over_excess, where
+from .base import Base, Position
+from .closed_form import ClosedFormFamily, as_parameters, broadcast
+from .factors import (
+    Factor,
+    identity,
+    is_positive_definite,
+    require_lower_cholesky,
+    unsqueezed,
+    wide,
+)
+from .multivariate_student_t import MultivariateStudentT, deviations, finite
+from .normal_inverse_gamma import NormalInverseGamma
+from .sampling import log_gamma_draws
+from .scalar import Scalar
+
+
+class _MeanAndCovariance(constraints.Constraint):
+    """A finite vector on top of a positive definite matrix."""
+
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        return value[..., 0, :].isfinite().all(-1) & is_positive_definite(value[..., 1:, :])
+
+
+class NormalInverseWishart(ClosedFormFamily):
+    """NIW(m, κ, v, Ψ) over θ = (μ, Σ), the mean and the covariance of a Gaussian in D dimensions.
+
+    Σ⁻¹ ~ Wishart(v, Ψ⁻¹) and μ | Σ ~ N(m, Σ/κ). θ has shape [..., D + 1, D]: μ is its first row
+    and Σ the rest. An observation is a vector [D]. At D = 1 this is NIG(m, κ, v/2, Ψ/2). The
+    variances of μ and of an observation exist only for v > D + 1.
+
+    Everything is computed from the Cholesky factor of Ψ, in float64, and rounded once.
+
+    Args:
+        loc: The location m, of shape [..., D].
+        kappa: κ > 0, the evidence for the mean, of shape [...].
+        df: v > D − 1, the evidence for the covariance, of shape [...].
+        scale: Ψ, symmetric and positive definite, of shape [..., D, D].
+        scale_tril: The Cholesky factor of Ψ, in place of ``scale``.
+        validate_args: Whether to check values. They are checked unless this is False; a scale
+            that is not positive definite then gives NaN.
+
+    >>> q = NormalInverseWishart([0.3, -0.2], 2.0, 7.0, [[2.0, 0.5], [0.5, 1.0]])
+    >>> q.predictive().log_prob([1.0, 0.5])
+    tensor(-2.0004)
+    >>> q.mean
+    tensor([[ 0.3000, -0.2000],
+            [ 0.5000,  0.1250],
+            [ 0.1250,  0.2500]])
+    """
+
+    arg_constraints = {
+        "loc": constraints.real_vector,
+        "kappa": constraints.positive,
+        "df": constraints.positive,  # a member replaces this with its own bound
+        "scale": constraints.positive_definite,
+    }
+    support = _MeanAndCovariance()
+    _formulas = formulas
+
+    def __init__(
+        self,
+        loc: Any,
+        kappa: Any,
+        df: Any,
+        scale: Any = None,
+        scale_tril: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if (scale is None) == (scale_tril is None):
+            raise ValueError("give exactly one of scale and scale_tril")
+        name, matrix = ("scale", scale) if scale_tril is None else ("scale_tril", scale_tril)
+        loc, kappa, df, matrix = as_parameters(loc, kappa, df, matrix)
+        size = _dimension(loc, kappa, df, name, matrix)
+        validate = validate_args is None or validate_args
+        if validate:
+            _checks.require_finite("loc", loc)
+            _checks.require_positive("kappa", kappa)
+            _checks.require_between("df", df, size - 1, math.inf, f"above D − 1 = {size - 1}")
+            if scale is None:
+                require_lower_cholesky(name, matrix)
+            elif _checks.readable(matrix):
+                valid = is_positive_definite(matrix)
+                _checks.require(name, matrix, valid, "symmetric and positive definite")
+        alpha = Input(0.5 * (wide(df) - (size - 1)), "identity")
+        factor = Factor.of_tril(matrix) if scale is None else Factor.of_matrix(matrix)
+        given = None if scale is None else matrix
+        self._store(loc, Input(kappa, "identity"), alpha, factor, given, validate)
+
+    @classmethod
+    def _from_head(
+        cls, loc: Tensor, kappa: Input, alpha: Input, diagonal: Input, lower: Tensor
+    ) -> Self:
+        """A member from a head's raw outputs, unchecked, and exact at any saturation.
+
+        Args:
+            loc: m, of shape [..., D], in float32 or float64: the dtype of the results.
+            kappa: κ, of shape [...].
+            alpha: α = (df − D + 1)/2, of shape [...], which is the NIG's α at D = 1. Any link
+                gives df > D − 1; a "1+" link gives df > D + 1 and keeps df − D − 1 exact.
+            diagonal: d, the diagonal of ``scale_tril``, of shape [..., D].
+            lower: N, of shape [..., D, D], of which only the strictly lower part is read. Each
+                column is in units of its diagonal entry: ``scale_tril`` = (I + N)·diag(d). That
+                keeps the losses finite however small d is.
+        """
+        unit = wide(lower).tril(-1)
+        factor = Factor(unit + identity(unit), Input(wide(diagonal.raw), diagonal.link))
+        return cls.__new__(cls)._store(loc, kappa, alpha, factor, None, False)
+
+    def _store(
+        self,
+        loc: Tensor,
+        kappa: Input,
+        alpha: Input,
+        factor: Factor,
+        scale: Tensor | None,
+        validate_args: bool,
+        batch: Sequence[int] | None = None,
+    ) -> Self:
+        """Hold the parameters at one batch shape, and all but ``loc`` in the widest dtype."""
+        size = loc.shape[-1]
+        if batch is None:
+            shapes = loc.shape[:-1], kappa.raw.shape, alpha.raw.shape, factor.unit.shape[:-2]
+            batch = torch.broadcast_shapes(*shapes, factor.diagonal.raw.shape[:-1])
+        self.loc = loc.expand(*batch, size)
+        batch = self.loc.shape[:-1]
+        self._kappa, self._alpha = (
+            Input(wide(x.raw).expand(batch), x.link) for x in (kappa, alpha)
+        )
+        self._factor = factor.expand(batch)
+        self._scale = None if scale is None else scale.expand(*batch, size, size)
+        event = torch.Size((size + 1, size))
+        super(ClosedFormFamily, self).__init__(batch, event, validate_args=False)
+        self._validate_args = validate_args
+        self.arg_constraints = {**type(self).arg_constraints}
+        self.arg_constraints["df"] = constraints.greater_than(size - 1)
+        return self
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        new = type(self).__new__(type(self)) if _instance is None else _instance
+        held = self.loc, self._kappa, self._alpha, self._factor, self._scale
+        return new._store(*held, self._validate_args, batch_shape)
+
+    @property
+    def observation_shape(self) -> torch.Size:
+        return self.event_shape[1:]
+
+    @property
+    def kappa(self) -> Tensor:
+        return self._rounded(self._kappa.value())
+
+    @property
+    def df(self) -> Tensor:
+        return self._rounded(self._df().value)
+
+    @property
+    def scale(self) -> Tensor:
+        return self._rounded(self._matrix())
+
+    @property
+    def scale_tril(self) -> Tensor:
+        return self._rounded(self._factor.tril())
+
+    @property
+    def mean(self) -> Tensor:
+        """m on top of Ψ/(v − D − 1).
+
+        The first is nan for v ≤ D. For v ≤ D + 1 the second is inf on its diagonal and nan off it.
+        """
+        location = torch.where(self._alpha.value().unsqueeze(-1) > 0.5, self.loc, math.nan)
+        return torch.cat([location.unsqueeze(-2), self._expected_covariance()], -2)
+
+    @property
+    def variance(self) -> Tensor:
+        """The variance of each entry of θ: inf for v ≤ D + 1 in μ, and for v ≤ D + 3 in Σ.
+
+        With S = E Σ, Var μᵢ = Sᵢᵢ/κ and
+        Var Σᵢⱼ = ((v − D + 1)Sᵢⱼ² + (v − D − 1)SᵢᵢSⱼⱼ)/((v − D)(v − D − 3)).
+        """
+        alpha = self._alpha.positive()
+        exists = (alpha.minus_one() - 1.0).mantissa > 0
+        excess = where(exists, alpha.minus_one(), 2.0)
+        mean = self._matrix(0.5 / excess)
+        diagonal = mean.diagonal(dim1=-2, dim2=-1)
+        divisor = (2 * excess + 1) * (excess - 1.0)
+        own, cross = ((x / divisor).value[..., None, None] for x in (excess + 1, excess))
+        entries = own * mean * mean + cross * diagonal.unsqueeze(-1) * diagonal.unsqueeze(-2)
+        entries = torch.where(exists[..., None, None], entries, math.inf)
+        return self._rounded(torch.cat([self._variance_of_mean().unsqueeze(-2), entries], -2))
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of θ, by Bartlett's decomposition.
+
+        For v close to D − 1 a draw of Σ may be singular once rounded. An entry that would overflow
+        is finite.
+        """
+        shape = torch.Size((*sample_shape, *self.loc.shape))
+        unit, diagonal = self._factor
+        shapes = formulas.shapes(unsqueezed(self._alpha.positive()), diagonal.positive())[0]
+        # Σ = L(TᵀT)⁻¹Lᵀ, where T is lower triangular, with Tⱼⱼ² ~ χ²(2αⱼ) and N(0, 1) below.
+        log_chi = 0.5 * (math.log(2) + log_gamma_draws(Input(shapes.value, "identity"), shape))
+        inverse = deviations(-log_chi)
+        noise = torch.randn((*shape, shape[-1]), dtype=unit.dtype, device=unit.device)
+        bartlett = noise.tril(-1) * inverse.unsqueeze(-1) + identity(unit)
+        root = torch.linalg.solve_triangular(bartlett, self._factor.tril(), upper=False, left=False)
+        root = root * inverse.unsqueeze(-2)
+        shift = (root @ torch.randn_like(inverse).unsqueeze(-1)).squeeze(-1)
+        mean = self.loc + (Scaled(shift) / unsqueezed(self._kappa.positive().sqrt())).value
+        return finite(torch.cat([mean.unsqueeze(-2), root @ root.mT], -2), self.loc.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """ln N(μ; m, Σ/κ) + ln InvWishart(Σ; v, Ψ), a density in μ and one triangle of Σ."""
+        theta = self._point(value)
+        factor = Factor.of_matrix(theta[..., 1:, :])
+        aligned = evaluate(formulas.log_density, (*self._operands(), factor.diagonal))
+        misfit = factor.distance(wide(theta[..., 0, :]) - wide(self.loc), self._kappa.positive())
+        shear = factor.shear(self._factor, Scaled(torch.ones_like(aligned)))
+        return self._rounded(aligned - 0.5 * (misfit + shear), theta)
+
+    def entropy(self) -> Tensor:
+        """The differential entropy of μ and one triangle of Σ, in nats."""
+        return self._rounded(super().entropy())
+
+    def predictive(self) -> MultivariateStudentT:
+        """Student's t with f = v − D + 1 degrees of freedom, centre m and shape Ψ(1 + κ)/(κf)."""
+        return MultivariateStudentT(self)
+
+    def posterior(self, observations: Tensor) -> Self:
+        """The conjugate update for n observations along axis 0.
+
+        κ and v grow by n, m moves to m′ = (κm + Σy)/(κ + n), and Ψ grows by
+        Σ(y − m′)(y − m′)ᵀ + κ(m′ − m)(m′ − m)ᵀ.
+        """
+        observations = self._observed(observations, "observations", skip=1)
+        if (n := observations.shape[0]) == 0:
+            return self
+        y, loc = wide(observations).movedim(0, -2), wide(self.loc).unsqueeze(-2)
+        kappa = self._kappa.value()[..., None, None]
+        shift = (y - loc).sum(-2, keepdim=True) / (kappa + n)  # m′ − m, without the rounding of m′
+        # Starting from the heavier side keeps the digits of m′ and of its derivative in κ.
+        averaged = (kappa * loc + y.sum(-2, keepdim=True)) / (kappa + n)
+        loc = torch.where(kappa > n, loc + shift, averaged)
+        root = self._kappa.positive().sqrt().value[..., None, None]
+        rows = torch.cat([y - loc, root * shift], -2)
+        return self.__new__(type(self))._store(
+            self._rounded(loc.squeeze(-2), observations),
+            Input(self._kappa.value() + n, "identity"),
+            Input(self._alpha.value() + 0.5 * n, "identity"),
+            self._factor.expand(rows.shape[:-2]).updated(rows),
+            self._matrix() + rows.mT @ rows,
+            self._validate_args,
+        )
+
+    def marginals(self) -> dict[str, Scalar]:
+        """The laws of each μᵢ and of each Σᵢᵢ, with the batch shape [..., D].
+
+        They are ``"mean"`` and ``"variance"`` of NIG(mᵢ, κ, (v − D + 1)/2, Ψᵢᵢ/2).
+
+        >>> q = NormalInverseWishart([0.0, 1.0], 4.0, 5.0, [[2.0, 0.5], [0.5, 8.0]])
+        >>> q.marginals()["mean"].interval(0.95)
+        (tensor([-0.9816, -0.9632]), tensor([0.9816, 2.9632]))
+        """
+        shared = [Input(x.raw.unsqueeze(-1), x.link) for x in (self._kappa, self._alpha)]
+        beta = Input(0.5 * self._factor.variances().value, "identity")
+        inputs = [Input(self.loc), *shared, beta]
+        return NormalInverseGamma._from_inputs(inputs, self._validate_args).marginals()
+
+    def _like(self) -> Tensor:
+        return self.loc
+
+    def _operands(self) -> tuple[Input, ...]:
+        return self._kappa, self._alpha, self._factor.diagonal
+
+    def _rounded(self, x: Tensor, *others: Tensor) -> Tensor:
+        """A result in the dtype of the parameters, or in float64 if another input has that."""
+        double = any(other.dtype == torch.float64 for other in others)
+        return x.to(torch.float64 if double else self.loc.dtype)
+
+    def _df(self) -> Scaled:
+        return 2 * self._alpha.positive() + (self.loc.shape[-1] - 1)
+
+    def _matrix(self, multiple: Scaled | None = None) -> Tensor:
+        """A multiple of Ψ, in the widest dtype. A given Ψ is not rebuilt from its factor."""
+        multiple = multiple or Scaled(torch.ones_like(self._alpha.raw))
+        if self._scale is None:
+            return self._factor.times(multiple)
+        return (Scaled(wide(self._scale)) * unsqueezed(unsqueezed(multiple))).value
+
+    def _expected_covariance(self, multiple: Scaled | float = 1.0) -> Tensor:
+        """A multiple of E Σ = Ψ/(v − D − 1)."""
+        excess = self._alpha.positive().minus_one()
+        exists = excess.mantissa > 0
+        matrix = self._matrix(0.5 / where(exists, excess, 1.0) * multiple)
+        diverged = torch.where(identity(matrix) == 1, math.inf, math.nan)
+        return self._rounded(torch.where(exists[..., None, None], matrix, diverged))
+
+    def _variance_of_mean(self) -> Tensor:
+        """Ψᵢᵢ/((v − D − 1)κ), in the widest dtype."""
+        spread = self._factor.variances() / unsqueezed(2 * self._kappa.positive())
+        return over_excess(spread, unsqueezed(self._alpha.positive().minus_one()))
+
+    def _loss(
+        self,
+        position: Position,
+        base: Base,
+        y: Tensor,
+        entropy_weight: Tensor | None = None,
+        weight: Tensor | None = None,
+        total: bool = False,
+    ) -> Tensor:
+        residual = wide(y) - wide(self.loc)
+        if base == "nll":
+            whitened = self._factor.decorrelate(residual)
+            values = super()._loss(position, base, whitened, entropy_weight, weight, total)
+            return self._rounded(values, y)
+        values = (residual * residual).sum(-1)
+        if position == "outer":
+            values = values + self._variance_of_mean().sum(-1)
+        if entropy_weight is not None:
+            values = values - entropy_weight * super().entropy()
+        if weight is not None:
+            values = weight * torch.where((weight == 0) & ~values.isfinite(), 0, values)
+        return self._rounded(values.sum() if total else values, y)
+
+    def _kl(self, other: Self) -> Tensor:
+        aligned, df = super()._kl(other), self._df()
+        shift = self._factor.distance(
+            wide(other.loc) - wide(self.loc), df * other._kappa.positive()
+        )
+        shear = self._factor.shear(other._factor, df)
+        return self._rounded(aligned + 0.5 * (shift + shear), other.loc)
+
+
+def _dimension(loc: Tensor, kappa: Tensor, df: Tensor, name: str, matrix: Tensor) -> int:
+    """D, once the shapes are known to agree."""
+    if loc.dim() == 0 or (size := loc.shape[-1]) == 0:
+        raise ValueError(f"loc must have shape [..., D] with D ≥ 1, got {list(loc.shape)}")
+    if matrix.shape[-2:] != (size, size):
+        raise ValueError(
+            f"{name} must have shape [..., {size}, {size}] for loc of shape {list(loc.shape)}, "
+            f"got {list(matrix.shape)}"
+        )
+    batches = {"loc's batch": loc.shape[:-1], "kappa": kappa.shape, "df": df.shape}
+    broadcast({**batches, f"{name}'s batch": matrix.shape[:-2]})
+    return size
+
+
+NormalInverseWishart._register_kl()
