@@ -1,0 +1,328 @@
+"""The terms that published objectives are composed of, and the schedules of their weights.
+
+Each term gives one value for each element of q's batch. Targets have exactly that shape, as for
+the losses. `evidential_math.methods.Method` adds masks, weights and a reduction to any sum of them.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, kl_divergence
+
+from . import _checks
+from ._weighting import _per_element, weigh
+from .families.base import Family
+from .families.dirichlet import ClassFamily, Dirichlet
+from .families.normal_inverse_gamma import NormalInverseGamma
+from .families.sampling import widened
+from .formulas import penalties
+from .formulas.definition import Formula
+from .kernels.evaluate import Input, evaluate
+from .kernels.reference import widest
+from .special import scaled
+from .special.scaled import Scaled
+
+__all__ = [
+    "calibration_penalty",
+    "clipped_squared_error",
+    "evidence_penalty",
+    "exponential_ramp",
+    "forward_kl",
+    "information_penalty",
+    "linear_ramp",
+    "lp_loss",
+    "masked_kl",
+    "reverse_kl",
+    "standardized_evidence_penalty",
+]
+
+_NO_LABEL = torch.iinfo(torch.int64).min  # an `ignore_index` that drops nothing
+
+
+def reverse_kl(q: Family, prior: Distribution | None = None) -> Tensor:
+    """KL(q ‖ prior), in nats.
+
+    Args:
+        q: A member of any family.
+        prior: A member of the same family, whose batch shape broadcasts to q's. For a `Dirichlet`
+            or a `Beta` the default is the uniform distribution.
+
+    >>> reverse_kl(Dirichlet([2.0, 3.0, 5.0]), Dirichlet([101.0, 1.0, 1.0]))
+    tensor(175.1179)
+    """
+    return kl_divergence(*_with_prior(q, prior))
+
+
+def forward_kl(q: Family, prior: Distribution | None = None) -> Tensor:
+    """KL(prior ‖ q), in nats. The arguments are those of `reverse_kl`.
+
+    >>> forward_kl(Dirichlet([2.0, 2.0]))
+    tensor(0.2082)
+    """
+    return kl_divergence(*_with_prior(q, prior)[::-1])
+
+
+def masked_kl(q: Family, y: Any) -> Tensor:
+    """KL(Dirichlet(ã) ‖ uniform), where ã is the concentration with the label's set to 1.
+
+    It penalises evidence for the wrong classes alone. Source: Sensoy et al. (2018).
+
+    Args:
+        q: A `Dirichlet` or a `Beta`.
+        y: Integer labels.
+
+    >>> masked_kl(Dirichlet([2.0, 3.0, 5.0]), 0)
+    tensor(1.0664)
+    """
+    return _of_labels(penalties.masked_kl, q, y)
+
+
+def lp_loss(q: Family, y: Any, p: float) -> Tensor:
+    """(E‖e − θ‖ₚᵖ)^(1/p), with e the one-hot label: an upper bound on E‖e − θ‖ₚ.
+
+    Source: Tsiligkaridis (2021).
+
+    Args:
+        q: A `Dirichlet` or a `Beta`.
+        y: Integer labels.
+        p: A finite order, at least 1. With 2, the square of the result is the outer Brier score.
+
+    >>> lp_loss(Dirichlet([2.0, 3.0, 5.0]), 0, p=4) ** 4
+    tensor(0.5804)
+    """
+    return _of_labels(penalties.lp_loss, q, y, _checked_order(p))
+
+
+def information_penalty(q: Family, y: Any, *, diagonal: bool) -> Tensor:
+    """½dᵀJd, where d = ã − 1, ã is as in `masked_kl`, and J is the Fisher information at ã.
+
+    It approximates a Rényi divergence from the uniform distribution to second order.
+    Source: Tsiligkaridis (2021).
+
+    Args:
+        q: A `Dirichlet` or a `Beta`.
+        y: Integer labels.
+        diagonal: Whether to keep J's diagonal alone, which gives ½Σdₖ²(ψ′(ãₖ) − ψ′(Σã)). All of J
+            gives ½[Σdₖ²ψ′(ãₖ) − (Σd)²ψ′(Σã)], which stays bounded as evidence grows.
+
+    >>> information_penalty(Dirichlet([2.0, 3.0, 5.0]), 0, diagonal=True)
+    tensor(1.3853)
+    """
+    formula = penalties.diagonal_information if diagonal else penalties.full_information
+    return _of_labels(formula, q, y)
+
+
+def calibration_penalty(
+    q: Family, y: Any, *, balance: float | Tensor, epsilon: float = 0.0
+) -> Tensor:
+    """−λc·ln(1 − u + ε) where the label is the likeliest class, else −(1 − λ)(1 − c)·ln(u + ε).
+
+    c is the largest predictive probability and u = K/S the vacuity, so that right answers are
+    pushed to certainty and wrong ones to doubt. Of tied classes the first counts as the likeliest.
+    Source: Bao et al. (2021).
+
+    Args:
+        q: A `Dirichlet` or a `Beta` whose concentrations are at least 1.
+        y: Integer labels.
+        balance: λ, from 0 to 1.
+        epsilon: ε ≥ 0. Without it, a right answer that has no evidence at all gives inf.
+
+    >>> calibration_penalty(Dirichlet([2.0, 3.0, 5.0]), 2, balance=1.0)
+    tensor(0.1783)
+    """
+    _require_nonnegative(epsilon=epsilon)
+    if not isinstance(balance, Tensor) and not 0 <= balance <= 1:
+        raise ValueError(f"balance must be from 0 to 1, got {balance}")
+    held, y = _labelled(q, y)
+    if held.link in ("exp", "softplus"):
+        raise ValueError("concentration must be at least 1, got a head with lower_bound=0")
+    if q._validate_args and held.link == "identity":
+        _checks.require("concentration", held.raw, held.raw >= 1, "at least 1")
+    a, classes = widened(held), held.raw.shape[-1]
+    likeliest = held.raw.argmax(-1, keepdim=True)  # every link is increasing
+    top = torch.arange(classes, device=y.device) == likeliest
+    right = likeliest == y.unsqueeze(-1)
+    # Each factor is 1/(1 + ratio), whose derivative does not cancel where it is near 1.
+    first, rest = (scaled.class_sum(scaled.where(side, a, 0.0)) for side in (top, ~top))
+    evidence = scaled.class_sum(a.minus_one()) / classes
+    confidence = 1 / (1 + scaled.where(right, rest / first, first / rest))
+    certainty = scaled.where(right, evidence, 1.0) / (1 + evidence) + epsilon
+    weight = right.to(a.mantissa.dtype) * balance + (~right).to(a.mantissa.dtype) * (1 - balance)
+    value = -(weight * confidence.value * certainty.log()).squeeze(-1)
+    return torch.where((y >= 0) & (y < classes), value, math.nan).to(held.raw.dtype)
+
+
+def evidence_penalty(
+    q: NormalInverseGamma,
+    y: Any,
+    *,
+    nu_weight: float = 2.0,
+    alpha_weight: float = 1.0,
+    inverse_beta_weight: float = 0.0,
+) -> Tensor:
+    """|y − γ|·(c₁ν + c₂α + c₃/β): evidence, charged by the error.
+
+    The three non-negative weights are c₁, c₂ and c₃. The defaults give the regulariser of Amini
+    et al. (2020). The gradient flows through the error too.
+
+    >>> evidence_penalty(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
+    tensor(8.4000)
+    """
+    _require_nonnegative(
+        nu_weight=nu_weight, alpha_weight=alpha_weight, inverse_beta_weight=inverse_beta_weight
+    )
+    r, (nu, alpha, beta), dtype = _residual(q, y)
+    evidence = nu_weight * nu + alpha_weight * alpha
+    if inverse_beta_weight != 0:
+        evidence = evidence + inverse_beta_weight / beta
+    return (Scaled(r.abs()) * evidence).value.to(dtype)
+
+
+def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) -> Tensor:
+    """|(y − γ)/w|^power·(2ν + α), where w² = β(1 + ν)/(αν) is the predictive's squared scale.
+
+    Noisy targets then no longer count against the evidence. ``power`` is 1 or 2, and the gradient
+    flows through w too. Source: Meinert et al. (2023).
+
+    >>> standardized_evidence_penalty(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7, power=2)
+    tensor(13.4400)
+    """
+    _checked_power(power)
+    r, (nu, alpha, beta), dtype = _residual(q, y)
+    square = _squared_scale(nu, alpha, beta)
+    error = Scaled(r.abs()) / square.sqrt() if power == 1 else Scaled(r) / square * Scaled(r)
+    return (error * (2 * nu + alpha)).value.to(dtype)
+
+
+def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) -> Tensor:
+    """r²·min(1, √U/|r|) for r = y − γ, with no gradient through the minimum.
+
+    U is the smallest squared scale w² = β(1 + ν)/(αν) in the batch, so the gradient in γ is a
+    Huber loss's. Source: Oh and Shin (2022), who also bound U by 2αw²(exp(ψ(α + ½) − ψ(α)) − 1).
+    That is never the smaller bound, because ψ(α + ½) − ψ(α) > 1/(2α).
+
+    Args:
+        q: The predictions.
+        y: Their targets.
+        mask: Which elements count towards U, as for the losses. The others give 0.
+
+    >>> clipped_squared_error(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
+    tensor(1.0392)
+    """
+    r, parameters, dtype = _residual(q, y, mask)
+    with torch.no_grad():
+        widths = _squared_scale(*parameters).sqrt().value
+    if mask is not None:
+        kept = _per_element("mask", mask, r.shape, r.device, None)
+        r, widths = torch.where(kept, r, 0), torch.where(kept, widths, math.inf)
+    size, limit = r.detach().abs(), widths.detach().amin() if widths.numel() else 0.0
+    return (r * (r * torch.where(size > limit, limit / size, 1))).to(dtype)
+
+
+def linear_ramp(time: float | Tensor, duration: float) -> float | Tensor:
+    """min(1, time/duration): a weight that rises from 0 to 1. A duration of 0 gives 1.
+
+    ``time`` counts steps or epochs from 0, and may be fractional. As a scalar tensor it can change
+    without making `torch.compile` compile again.
+
+    >>> [linear_ramp(epoch, 10) for epoch in (0, 5, 20)]
+    [0.0, 0.5, 1.0]
+    """
+    _require_nonnegative(duration=duration)
+    if not isinstance(time, Tensor):
+        _require_nonnegative(time=time)
+    elif time.dim() > 0:
+        raise ValueError(f"time must be a scalar, got shape {list(time.shape)}")
+    if duration == 0:
+        return 1.0
+    if isinstance(time, Tensor):
+        return (time.to(widest(time.device)) / duration).clamp(max=1)
+    return min(1.0, time / duration)
+
+
+def exponential_ramp(time: float | Tensor, duration: float, start: float) -> float | Tensor:
+    """start^(1 − `linear_ramp`): a weight that rises from ``start``, in (0, 1], to 1.
+
+    >>> [exponential_ramp(epoch, 50, 0.01) for epoch in (0, 25, 80)]
+    [0.01, 0.1, 1.0]
+    """
+    if not 0 < start <= 1:
+        raise ValueError(f"start must be above 0 and at most 1, got {start}")
+    return start ** (1 - linear_ramp(time, duration))
+
+
+def _checked_order(p: float) -> float:
+    if not 1 <= p < math.inf:
+        raise ValueError(f"p must be finite and at least 1, got {p}")
+    return p
+
+
+def _checked_power(power: int) -> int:
+    if power not in (1, 2):
+        raise ValueError(f"power must be 1 or 2, got {power}")
+    return power
+
+
+def _require_nonnegative(**numbers: float) -> None:
+    for name, value in numbers.items():
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be non-negative and finite, got {value}")
+
+
+def _require_family(name: str, q: Any, *families: type) -> None:
+    if not isinstance(q, families):
+        kinds = " or ".join(
+            "Dirichlet or Beta" if family is ClassFamily else family.__name__ for family in families
+        )
+        kind = f"{type(q).__module__}.{type(q).__qualname__}"
+        raise TypeError(f"{name} must be an evidential_math {kinds}, got {kind}")
+
+
+def _as_dirichlet(q: ClassFamily) -> Dirichlet:
+    return Dirichlet._from_inputs(q._operands(), q._validate_args)
+
+
+def _with_prior(q: Family, prior: Distribution | None) -> tuple[Distribution, Distribution]:
+    _require_family("q", q, Family)
+    if prior is None:
+        if not isinstance(q, ClassFamily):
+            raise TypeError(f"a {type(q).__name__} has no uniform member, so prior is required")
+        flat = Input(q._like().new_ones(q._classes or 0), "identity")
+        return _as_dirichlet(q), Dirichlet._from_inputs([flat])
+    own, other = q.batch_shape, prior.batch_shape
+    fits = all(n in (1, m) for n, m in zip(other[::-1], own[::-1], strict=False))
+    if len(other) > len(own) or not fits:
+        raise ValueError(f"prior has batch shape {list(other)}, but q has {list(own)}")
+    return q, prior
+
+
+def _labelled(q: Any, y: Any) -> tuple[Input, Tensor]:
+    """q's concentrations [..., K], and checked integer labels."""
+    _require_family("q", q, ClassFamily)
+    y = q._as_target(y)
+    if y.is_floating_point():
+        raise TypeError(f"y must hold integer labels, got {y.dtype}: this term has no soft form")
+    return q._operands()[0], weigh(q, y, "none", None, None, None, _NO_LABEL)[0]
+
+
+def _of_labels(formula: Formula, q: Family, y: Any, *options: float) -> Tensor:
+    held, y = _labelled(q, y)
+    return evaluate(formula, [held, Input(y), *[Input(held.raw.new_full((), x)) for x in options]])
+
+
+def _residual(
+    q: NormalInverseGamma, y: Any, mask: Any = None
+) -> tuple[Tensor, list[Scaled], torch.dtype]:
+    """y − γ and (ν, α, β), widened so that autograd stays in range, and the result's dtype."""
+    _require_family("q", q, NormalInverseGamma)
+    y, _ = weigh(q, y, "none", None, None, mask, _NO_LABEL)
+    working = widest(q.gamma.device)
+    r = y.to(working) - q.gamma.to(working)
+    return r, [widened(x) for x in q._inputs[1:]], torch.promote_types(q.gamma.dtype, y.dtype)
+
+
+def _squared_scale(nu: Scaled, alpha: Scaled, beta: Scaled) -> Scaled:
+    # Not (1 + ν)/ν, whose derivative autograd would take as a difference of near equals.
+    return beta / alpha * (1 + 1 / nu)

@@ -20,9 +20,10 @@ class Positive(Scaled):
             x, self._rate = _exp(raw) if link.endswith("exp") else _softplus(raw)
         if link.startswith("1+"):
             self._excess = x
-            # Below the cut-off the mantissa is under the rounding unit, as x itself is.
-            x = Scaled(1 + x.mantissa, maximum(x.exponent, 0.0) if link == "1+exp" else None)
-            self._rate = (self._excess / x * Scaled(self._rate)).value
+            # Above the cut-off 1 is under the rounding unit, whichever exponent it is given.
+            low = x.mantissa * exp(minimum(x.exponent, 0.0))
+            x = Scaled(1 + low, maximum(x.exponent, 0.0) if link == "1+exp" else None)
+            self._rate = low / (1 + low) * self._rate
         super().__init__(x.mantissa, x.exponent)
 
     def minus_one(self) -> Scaled:

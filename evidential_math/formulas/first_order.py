@@ -1,0 +1,24 @@
+"""Negative log-likelihoods of the first-order models, exact for a saturated head."""
+
+from ..special.deviance import deviance
+from ..special.ops import LOG_2PI, Real, where
+from ..special.scaled import Scaled
+from .definition import Result, formula
+from .gamma import _count, _log_factorial_remainder, _nonzero
+
+
+@formula()
+def normal_nll(mean: Real, variance: Scaled, y: Real) -> Result:
+    """½[ln 2πσ² + (y − μ)²/σ²]."""
+    r = Scaled(y - mean)
+    d_y, misfit = (r / variance).value, (r / variance * r).value
+    return 0.5 * (LOG_2PI + variance.log() + misfit), (-d_y, 0.5 * (1 - misfit), d_y)
+
+
+@formula()
+def poisson_nll(rate: Scaled, y: Real) -> Result:
+    """θ − y ln θ + ln y!, in Loader's deviance form."""
+    y = _count(y)
+    count = _nonzero(y)
+    value = deviance(count, rate, rate - count) + _log_factorial_remainder(count)
+    return where(y == 0, rate.value, value), (rate.value - y, None)

@@ -1,0 +1,105 @@
+"""Closed forms of the terms that published objectives add to a Dirichlet's loss.
+
+ã is the concentration with the label's set to 1, and τ is the trigamma remainder.
+"""
+
+from ..special import gamma, ops, scaled
+from ..special.gamma import Step, trigamma_remainder
+from ..special.links import Positive
+from ..special.ops import Real, class_count, class_index, maximum, where
+from ..special.scaled import Scaled, class_sum, over, sum_of_others
+from . import dirichlet
+from .definition import Result, formula
+from .dirichlet import _label
+
+
+@formula(per_class=(0,), wide=True)
+def masked_kl(a: Scaled, y: Real) -> Result:
+    """KL(Dirichlet(ã) ‖ Dirichlet(1, ..., 1))."""
+    chosen, valid = _label(a, y)
+    ones = Scaled(0 * class_index(a.mantissa) + 1)
+    value, (d_a, _) = dirichlet.kl.function(scaled.where(chosen, 1.0, a), ones)
+    return value * valid, (where(chosen, 0.0, d_a * valid), None)
+
+
+def _rising_remainder(x: Scaled, d: Scaled) -> Real:
+    """lnΓ(x + d) − lnΓ(x) − d ln(x + d) + d, which lies between 0 and d for x ≥ 1."""
+    return (x * (d / x).log1p()).value - Step(x, d).log_gamma()
+
+
+def _rising_slope(x: Scaled, d: Scaled) -> Real:
+    """x·(ψ(x + d) − ψ(x))."""
+    return (x * (d / x).log1p()).value + Step(x, d).digamma()
+
+
+@formula(per_class=(0,))
+def lp_loss(a: Scaled, y: Real, p: Real) -> Result:
+    """M^(1/p), where M = Σ(xₖ)_p/(S)_p, with xₖ = S − aₖ for the label and aₖ otherwise.
+
+    The rising factorial (x)_p = Γ(x + p)/Γ(x) is x·(x + p)^(p − 1) times a bounded factor.
+    """
+    chosen, valid = _label(a, y)
+    total, rest = class_sum(a), class_sum(scaled.where(chosen, 0.0, a))
+    x, power, extra = scaled.where(chosen, rest, a), Scaled(p), Scaled(p - 1)
+    growth = (p - 1) * ((x + power) / (total + power)).log() + _rising_remainder(1 + x, extra)
+    terms = x / total * Scaled(valid, growth - _rising_remainder(1 + total, extra))
+    moment = class_sum(terms)
+    value = ops.exp(moment.log() / p)
+
+    slopes = (terms / moment).value * _rising_slope(x, power)
+    through_rest = ops.class_sum(where(chosen, slopes, 0.0)) * (x / rest).value
+    d_log = where(chosen, 0.0, slopes + through_rest)
+    d_log = d_log - (a / total).value * _rising_slope(total, power)
+    return value, (value / p * d_log, None, None)
+
+
+def _trigamma_remainder_slope(x: Scaled) -> Real:
+    """x·τ′(x)."""
+    t = 1 / (1 + x.value)
+    # Through its module, where the verification puts the exact function in the polynomial's place.
+    slope = gamma.fitted_slope("trigamma", t, t)  # type: ignore[attr-defined]
+    return -t * (x / (1 + x)).value * slope
+
+
+def _masked(a: Positive, chosen: Real) -> tuple[Scaled, Scaled]:
+    """ã and ã − 1."""
+    return scaled.where(chosen, 1.0, a), scaled.where(chosen, 0.0, a.minus_one())
+
+
+@formula(per_class=(0,))
+def diagonal_information(a: Positive, y: Real) -> Result:
+    """½Σ(ãₖ − 1)²(ψ′(ãₖ) − ψ′(T)), with T = Σã."""
+    chosen, valid = _label(a, y)
+    x, excess = _masked(a, chosen)
+    total = class_sum(x)
+    u, p, miss = (excess / x).value, (x / total).value, sum_of_others(x) / total
+    tau, slope = trigamma_remainder(total), _trigamma_remainder_slope(total)
+    information = (x * miss).value + trigamma_remainder(x) - p * p * tau  # x²(ψ′(x) − ψ′(T))
+
+    own = (x * miss * miss).value + _trigamma_remainder_slope(x)
+    own = own - p * p * (2 * miss.value * tau + p * slope)
+    others = sum_of_others(excess / total * (excess / total)) * (x + Scaled(p * (2 * tau - slope)))
+    d_a = over(u * information, x) + 0.5 * (u * u * own + others.value)
+    value = 0.5 * ops.class_sum(u * u * information)
+    return value * valid, (where(chosen, 0.0, d_a * valid), None)
+
+
+@formula(per_class=(0,), wide=True)
+def full_information(a: Positive, y: Real) -> Result:
+    """½[Σ(ãₖ − 1)²ψ′(ãₖ) − (T − K)²ψ′(T)], with T = Σã.
+
+    The leading terms 1/x of ψ′ leave Σ(K·ãₖ/T − 1)²/ãₖ.
+    """
+    chosen, valid = _label(a, y)
+    x, excess = _masked(a, chosen)
+    total, classes = class_sum(x), class_count(a.mantissa)
+    u, p = (excess / x).value, (x / total).value
+    whole, uneven = ops.class_sum((excess / total).value), classes * p - 1
+    tau, tau_total = trigamma_remainder(x), trigamma_remainder(total)
+    value = ops.class_sum(over(uneven * uneven, x) + u * u * tau) - whole * whole * tau_total
+
+    d_total = over(2 * classes * tau_total, total) + whole * _trigamma_remainder_slope(total)
+    d_a = over(uneven * (uneven + 2) + 2 * u * tau, x) + u * u * _trigamma_remainder_slope(x)
+    d_a = 0.5 * (d_a - p * whole * d_total)
+    # The maximum removes only rounding error: the exact value is never negative.
+    return maximum(0.5 * value, 0.0) * valid, (where(chosen, 0.0, d_a * valid), None)

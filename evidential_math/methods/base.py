@@ -1,0 +1,160 @@
+"""Masks, weights and the reduction, for any objective that is a sum of terms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+
+from .._weighting import weigh
+from ..families.base import Family
+from ..families.closed_form import ClosedFormFamily
+from ..families.dirichlet import ClassFamily
+from ..kernels.evaluate import Input
+from ..losses import Reduction
+from ..regularizers import _as_dirichlet, _require_family, _require_nonnegative
+
+Terms: TypeAlias = Mapping[str, tuple[float | Tensor, Tensor]]
+
+
+class Method(torch.nn.Module):
+    """A training objective: a weighted sum of named terms.
+
+    Call it as ``method(q, y)`` for the loss, or ``method.terms(q, y)`` for its parts. Both take
+    ``sample_weight``, ``class_weight``, ``mask``, ``ignore_index`` and ``reduction`` as
+    `evidential_math.inner_loss` does, and whatever further keywords the method lists. A method
+    keeps no count of steps or epochs, so that it is the same after a restart.
+
+    To write one, subclass this and implement `compose`.
+
+    Attributes:
+        families: The classes that q may have.
+
+    >>> import evidential_math as em
+    >>> class BrierWithKL(Method):
+    ...     families = (em.Dirichlet,)
+    ...     def compose(self, q, y):
+    ...         brier = em.outer_loss(q, y, base="squared", reduction="none")
+    ...         return {"brier": (1, brier), "kl": (0.1, em.regularizers.reverse_kl(q))}
+    >>> BrierWithKL().terms(em.Dirichlet([2.0, 2.0]), 0)
+    {'brier': tensor(0.6000), 'kl': tensor(0.0125)}
+    """
+
+    families: ClassVar[tuple[type[Family], ...]] = (Family,)
+    _needs_kept: ClassVar[bool] = False  # whether `compose` has a statistic of the whole batch
+
+    def compose(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Terms:
+        """The coefficient of each term, and its value for each element or one value for all.
+
+        q has the batch shape of the elements, and a `Beta` arrives as the equal `Dirichlet`.
+        Dropped elements hold harmless parameters and targets.
+        """
+        raise NotImplementedError
+
+    def forward(self, q: Any, y: Any, **options: Any) -> Tensor:
+        """The loss: the sum of `terms`, which takes the same arguments."""
+        first, *others = self.terms(q, y, **options).values()
+        return sum(others, first)
+
+    def terms(
+        self,
+        q: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        mask: Any = None,
+        ignore_index: int = -100,
+        reduction: Reduction = "mean",
+        **inputs: Any,
+    ) -> dict[str, Tensor]:
+        """Each term times its coefficient, by name, all reduced over the same elements.
+
+        A term of an out-of-distribution batch is averaged over that batch, whatever its size, and
+        the average counts once for each element of q.
+        """
+        _require_family("q", q, *self.families)
+        y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+        dtype = torch.promote_types(q._like().dtype, y.dtype)
+        q = _as_dirichlet(q) if isinstance(q, ClassFamily) else q
+        shape = y.shape[: y.dim() - len(q._event_of(y))]
+        q = q if q.batch_shape == shape else q.expand(shape)
+
+        kept = None
+        given = any(x is not None for x in (sample_weight, class_weight, mask))
+        if weight is not None and (given or weight.dim() > 0 or not shape):
+            kept = (weight != 0).expand(shape)
+            q = _harmless(q, kept)
+        if self._needs_kept:
+            inputs["kept"] = kept
+
+        results = {}
+        for name, (coefficient, values) in self.compose(q, y, **inputs).items():
+            if values.dim() > 0 and values.shape != shape:
+                raise ValueError(
+                    f"the term {name!r} has shape {list(values.shape)}, "
+                    f"but the loss has shape {list(shape)}"
+                )
+            values = values.expand(shape).to(dtype)
+            if not isinstance(coefficient, Tensor) and coefficient == 0:
+                values = torch.zeros_like(values)  # even where the term overflows
+            if kept is not None:
+                values = torch.where(kept, values, 0)
+            values = values if weight is None else weight * values
+            values = values if reduction == "none" else values.sum()
+            results[name] = (coefficient * values).to(dtype)
+        return results
+
+    def extra_repr(self) -> str:
+        settings = [(k, v) for k, v in vars(self).items() if k[0] != "_" and k != "training"]
+        return ", ".join(f"{name}={value!r}" for name, value in settings)
+
+
+def nonnegative(name: str, value: float) -> float:
+    """A method's setting, checked."""
+    _require_nonnegative(**{name: value})
+    return value
+
+
+def positive(name: str, value: float) -> float:
+    """A method's setting, checked."""
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value}")
+    return value
+
+
+def same_kind(ood: Any, q: Family) -> Any:
+    """The predictions for out-of-distribution inputs, checked against those for the data."""
+    _require_family("ood", ood, ClassFamily if isinstance(q, ClassFamily) else type(q))
+    ood = _as_dirichlet(ood) if isinstance(ood, ClassFamily) else ood
+    if ood.event_shape != q.event_shape:
+        shapes = f"{list(ood.event_shape)}, but q has {list(q.event_shape)}"
+        raise ValueError(f"ood has event shape {shapes}")
+    return ood
+
+
+def average(values: Tensor) -> Tensor:
+    """The mean, and 0 for an empty batch."""
+    return values.sum() / max(values.numel(), 1)
+
+
+def per_element(name: str, x: Any, q: Family) -> Tensor:
+    """A further input that has one value for each element."""
+    x = x if isinstance(x, Tensor) else q._like().new_tensor(x)
+    if x.shape != q.batch_shape:
+        raise ValueError(
+            f"{name} has shape {list(x.shape)}, but the loss has shape {list(q.batch_shape)}"
+        )
+    return x
+
+
+def _harmless(q: Family, kept: Tensor) -> Family:
+    """q with ordinary parameters where it is dropped, since 0 times an overflow is NaN."""
+    if not isinstance(q, ClosedFormFamily):
+        return q
+    inputs = []
+    for raw, link in q._inputs:
+        where = kept.reshape(kept.shape + (1,) * (raw.dim() - kept.dim()))
+        inputs.append(Input(torch.where(where, raw, 2.0), link))
+    return q._from_inputs(inputs, q._validate_args)

@@ -1,0 +1,255 @@
+"""Published objectives for a `Dirichlet` or a `Beta` from an ordinary head.
+
+a is the concentration, S its sum, e the one-hot label, and 1 the uniform Dirichlet.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .. import regularizers
+from ..families.beta import Beta
+from ..families.dirichlet import Dirichlet
+from ..kernels.evaluate import Input
+from ..kernels.reference import widest
+from ..losses import inner_loss, outer_loss
+from ..regularizers import forward_kl, reverse_kl
+from .base import Method, Terms, average, nonnegative, positive, same_kind
+
+
+class _Classification(Method):
+    families = (Dirichlet, Beta)
+
+
+def _peaked(q: Dirichlet, y: Tensor, own: float, others: float) -> Dirichlet:
+    """The target whose concentration is ``own`` for the label and ``others`` elsewhere."""
+    held, y = regularizers._labelled(q, y)
+    chosen = y.unsqueeze(-1) == torch.arange(q._classes, device=y.device)
+    peak, floor = (held.raw.new_full((), x, dtype=widest(y.device)) for x in (own, others))
+    floor = torch.where(chosen.any(-1, keepdim=True), floor, torch.nan)  # an unchecked bad label
+    return Dirichlet._from_inputs([Input(torch.where(chosen, peak, floor), "identity")])
+
+
+class Sensoy2018(_Classification):
+    """Evidential deep learning: the outer Brier score + λ·min(1, t/T)·`masked_kl`.
+
+    Called with ``epoch=t``, counted from 0; the source ramps at every step, so t may be
+    fractional. The terms are ``"data"`` and ``"kl"``. Labels must be integers.
+
+    Args:
+        regularizer_weight: λ.
+        annealing_epochs: T. With 0 there is no ramp, and ``epoch`` is not needed.
+        loss: The data term: ``"brier"``, or the ``"inner"`` or the ``"outer"`` NLL.
+
+    >>> Sensoy2018().terms(Dirichlet([2.0, 3.0, 5.0]), 0, epoch=10)
+    {'data': tensor(1.0364), 'kl': tensor(1.0664)}
+    """
+
+    def __init__(
+        self,
+        *,
+        regularizer_weight: float = 1.0,
+        annealing_epochs: float = 10,
+        loss: Literal["brier", "inner", "outer"] = "brier",
+    ) -> None:
+        super().__init__()
+        if loss not in ("brier", "inner", "outer"):
+            raise ValueError(f"loss must be 'brier', 'inner' or 'outer', got {loss!r}")
+        self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
+        self.annealing_epochs = nonnegative("annealing_epochs", annealing_epochs)
+        self.loss = loss
+
+    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor | None = None) -> Terms:
+        if epoch is None and self.annealing_epochs > 0:
+            raise TypeError("Sensoy2018 needs epoch=, unless annealing_epochs is 0")
+        ramp = regularizers.linear_ramp(0 if epoch is None else epoch, self.annealing_epochs)
+        loss = inner_loss if self.loss == "inner" else outer_loss
+        data = loss(q, y, base="squared" if self.loss == "brier" else "nll", reduction="none")
+        return {
+            "data": (1, data),
+            "kl": (self.regularizer_weight * ramp, regularizers.masked_kl(q, y)),
+        }
+
+
+class Malinin2018(_Classification):
+    """Prior networks: KL(b ‖ a) + λ·KL(1 ‖ a_ood) + c·inner NLL, with b = b₀((1 − Kε)e + ε).
+
+    Called with ``ood=``, the model's output for a batch of out-of-distribution inputs. The terms
+    are ``"kl"``, ``"ood"`` and ``"nll"``. Labels must be integers. The source's head is exp(z).
+
+    Args:
+        target_concentration: b₀.
+        smoothing: ε. It must be below 1/K, so the default serves up to 99 classes.
+        ood_weight: λ.
+        nll_weight: c.
+
+    >>> Malinin2018()(Dirichlet([990.0, 10.0]), 0, ood=Dirichlet([2.0, 2.0]))
+    tensor(0.2082)
+    """
+
+    def __init__(
+        self,
+        *,
+        target_concentration: float = 1000.0,
+        smoothing: float = 0.01,
+        ood_weight: float = 1.0,
+        nll_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.target_concentration = positive("target_concentration", target_concentration)
+        self.smoothing = positive("smoothing", smoothing)
+        self.ood_weight = nonnegative("ood_weight", ood_weight)
+        self.nll_weight = nonnegative("nll_weight", nll_weight)
+
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+        if q._classes * self.smoothing >= 1:
+            raise ValueError(f"smoothing must be below 1/K = 1/{q._classes}, got {self.smoothing}")
+        floor = self.target_concentration * self.smoothing
+        target = _peaked(q, y, self.target_concentration - (q._classes - 1) * floor, floor)
+        return {
+            "kl": (1, forward_kl(q, target)),
+            "ood": (self.ood_weight, average(forward_kl(same_kind(ood, q)))),
+            "nll": (self.nll_weight, inner_loss(q, y, reduction="none")),
+        }
+
+
+class Malinin2019(_Classification):
+    """Prior networks by reverse KL: [KL(a ‖ 1 + b₀e) + λ·KL(a_ood ‖ 1)]/b₀.
+
+    Called with ``ood=``, as `Malinin2018` is. The terms are ``"kl"`` and ``"ood"``. Labels must be
+    integers. The source's head is exp(z).
+
+    Args:
+        target_concentration: b₀.
+        ood_weight: λ.
+
+    >>> Malinin2019()(Dirichlet([2.0, 3.0, 5.0]), 0, ood=Dirichlet([1.0, 1.0, 1.0]))
+    tensor(1.7512)
+    """
+
+    def __init__(self, *, target_concentration: float = 100.0, ood_weight: float = 1.0) -> None:
+        super().__init__()
+        self.target_concentration = positive("target_concentration", target_concentration)
+        self.ood_weight = nonnegative("ood_weight", ood_weight)
+
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+        peak = self.target_concentration
+        return {
+            "kl": (1 / peak, reverse_kl(q, _peaked(q, y, 1 + peak, 1))),
+            "ood": (self.ood_weight / peak, average(reverse_kl(same_kind(ood, q)))),
+        }
+
+
+class Huseljic2020(_Classification):
+    """(1 − λ)·inner NLL + λ·KL(a_ood ‖ 1).
+
+    Called with ``ood=``, as `Malinin2018` is. The terms are ``"nll"`` and ``"ood"``. The source's
+    head is 1 + exp(z).
+
+    Args:
+        ood_weight: λ, from 0 to 1. The source tunes it for each data set, from 0.025 to 0.091.
+
+    >>> Huseljic2020(ood_weight=0.05)(Dirichlet([3.0, 1.0]), 0, ood=Dirichlet([2.0, 2.0]))
+    tensor(0.2796)
+    """
+
+    def __init__(self, *, ood_weight: float) -> None:
+        super().__init__()
+        if not 0 <= ood_weight <= 1:
+            raise ValueError(f"ood_weight must be from 0 to 1, got {ood_weight}")
+        self.ood_weight = ood_weight
+
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+        return {
+            "nll": (1 - self.ood_weight, inner_loss(q, y, reduction="none")),
+            "ood": (self.ood_weight, average(reverse_kl(same_kind(ood, q)))),
+        }
+
+
+class Tsiligkaridis2021(_Classification):
+    """Information-aware networks: `lp_loss` + λ·`information_penalty`.
+
+    The terms are ``"lp"`` and ``"information"``. Labels must be integers. Published accounts of
+    the method differ in all three settings, so none has a default. To anneal λ, set the attribute
+    ``regularizer_weight`` from `linear_ramp` at each epoch.
+
+    Args:
+        p: The order of the norm, at least 1.
+        regularizer_weight: λ.
+        diagonal: Whether the penalty keeps only the diagonal of the Fisher information.
+
+    >>> method = Tsiligkaridis2021(p=4, regularizer_weight=1.0, diagonal=False)
+    >>> method.terms(Dirichlet([2.0, 3.0, 5.0]), 0)
+    {'lp': tensor(0.8728), 'information': tensor(0.4452)}
+    """
+
+    def __init__(self, *, p: float, regularizer_weight: float, diagonal: bool) -> None:
+        super().__init__()
+        self.p, self.diagonal = regularizers._checked_order(p), diagonal
+        self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
+
+    def compose(self, q: Dirichlet, y: Tensor) -> Terms:
+        information = regularizers.information_penalty(q, y, diagonal=self.diagonal)
+        return {
+            "lp": (1, regularizers.lp_loss(q, y, self.p)),
+            "information": (self.regularizer_weight, information),
+        }
+
+
+class Kopetzki2021(_Classification):
+    """The outer Brier score + λ·KL(a ‖ 1): `Sensoy2018` without the mask.
+
+    The source is a study of robustness, and this is its variant of evidential deep learning. It
+    also trains `Malinin2018`, `Malinin2019`, `Charpentier2020`, and the distillation of an
+    ensemble's probabilities, whose loss is ``-q.log_prob(probabilities)``. The terms are
+    ``"brier"`` and ``"kl"``. The source's head is 1 + exp(z).
+
+    Args:
+        regularizer_weight: λ.
+
+    >>> Kopetzki2021(regularizer_weight=0.1)(Dirichlet([2.0, 2.0]), 0)
+    tensor(0.6125)
+    """
+
+    def __init__(self, *, regularizer_weight: float) -> None:
+        super().__init__()
+        self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
+
+    def compose(self, q: Dirichlet, y: Tensor) -> Terms:
+        return {
+            "brier": (1, outer_loss(q, y, base="squared", reduction="none")),
+            "kl": (self.regularizer_weight, reverse_kl(q)),
+        }
+
+
+class Bao2021(_Classification):
+    """DEAR: the inner NLL + `calibration_penalty`, with the balance λ₀^(1 − min(1, t/T)).
+
+    Called with ``epoch=t``, counted from 0. The terms are ``"nll"`` and ``"calibration"``. Labels
+    must be integers, and concentrations at least 1. The source's head is 1 + exp(z). Its
+    debiasing branch for video is a separate network, and is not included.
+
+    Args:
+        annealing_start: λ₀, above 0 and at most 1.
+        annealing_epochs: T.
+        epsilon: What the source adds inside the penalty's logarithms.
+
+    >>> Bao2021().terms(Dirichlet([2.0, 3.0, 5.0]), 2, epoch=50)
+    {'nll': tensor(0.6931), 'calibration': tensor(0.1783)}
+    """
+
+    def __init__(
+        self, *, annealing_start: float = 0.01, annealing_epochs: float = 50, epsilon: float = 1e-10
+    ) -> None:
+        super().__init__()
+        if not 0 < annealing_start <= 1:
+            raise ValueError(f"annealing_start must lie in (0, 1], got {annealing_start}")
+        self.annealing_start = annealing_start
+        self.annealing_epochs = nonnegative("annealing_epochs", annealing_epochs)
+        self.epsilon = nonnegative("epsilon", epsilon)
+
+    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor) -> Terms:
+        balance = regularizers.exponential_ramp(epoch, self.annealing_epochs, self.annealing_start)
+        penalty = regularizers.calibration_penalty(q, y, balance=balance, epsilon=self.epsilon)
+        return {"nll": (1, inner_loss(q, y, reduction="none")), "calibration": (1, penalty)}

@@ -1,0 +1,94 @@
+"""What all heads share: the linear layer, the channel axis and the activations."""
+
+from typing import Literal, cast
+
+import torch
+from torch import Tensor
+
+from ..special.links import Link
+
+Activation = Literal["softplus", "exp"]
+
+
+def link_of(activation: Activation, lower_bound: int = 0) -> Link:
+    if activation not in ("softplus", "exp"):
+        raise ValueError(f"activation must be 'softplus' or 'exp', got {activation!r}")
+    if lower_bound not in (0, 1):
+        raise ValueError(f"lower_bound must be 0 or 1, got {lower_bound!r}")
+    return cast(Link, f"1+{activation}" if lower_bound else activation)
+
+
+def require_size(name: str, value: int, smallest: int = 1) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < smallest:
+        raise ValueError(f"{name} must be an integer of at least {smallest}, got {value!r}")
+    return value
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.float64 else x.float()
+
+
+class Head(torch.nn.Module):
+    """A linear layer, followed by the map from its raw outputs to a distribution.
+
+    The distribution keeps the raw outputs, so its losses and their gradients stay exact when an
+    activation saturates. Its values are not checked, and half precision becomes float32.
+
+    Args:
+        in_features: The size of the input along ``dim``. With None there is no linear layer, and
+            the input is the raw outputs of a layer of your own, such as a convolution.
+        raw_features: How many raw outputs the distribution needs.
+        dim: The axis of the input that holds the features, such as 1 for [N, C, H, W]. The other
+            axes, in their order, are the distribution's batch axes.
+
+    Attributes:
+        linear: The `torch.nn.Linear` layer, or None.
+
+    >>> import evidential_math as em
+    >>> head = em.nn.DirichletHead(None, classes=5, dim=1)
+    >>> model = torch.nn.Sequential(torch.nn.Conv2d(3, head.raw_features, 3), head)
+    >>> model(torch.randn(8, 3, 32, 32)).concentration.shape
+    torch.Size([8, 30, 30, 5])
+    """
+
+    def __init__(self, in_features: int | None, raw_features: int, dim: int = -1) -> None:
+        super().__init__()
+        self.in_features, self.raw_features, self.dim = in_features, raw_features, dim
+        self.linear = None
+        if in_features is not None:
+            self.linear = torch.nn.Linear(require_size("in_features", in_features), raw_features)
+
+    def _raw(self, features: Tensor) -> Tensor:
+        """The raw outputs, on the last axis."""
+        size = self.raw_features if self.in_features is None else self.in_features
+        if not -features.dim() <= self.dim < features.dim() or features.shape[self.dim] != size:
+            raise ValueError(
+                f"features must have size {size} on axis {self.dim}, "
+                f"got shape {list(features.shape)}"
+            )
+        x = features.movedim(self.dim, -1)
+        return at_least_float32(x if self.linear is None else self.linear(x))
+
+
+class ScalarHead(Head):
+    """A head for one or several independent scalar targets, with a block for each parameter."""
+
+    def __init__(
+        self, in_features: int | None, parameters: int, outputs: int | None, dim: int
+    ) -> None:
+        targets = 1 if outputs is None else require_size("outputs", outputs)
+        super().__init__(in_features, parameters * targets, dim)
+        self.outputs = outputs
+
+    def _blocks(self, features: Tensor) -> tuple[Tensor, ...]:
+        """The raw outputs of each parameter."""
+        raw = self._raw(features)
+        return tuple(raw.unbind(-1) if self.outputs is None else raw.split(self.outputs, -1))
+
+
+def strictly_lower(entries: Tensor, size: int) -> Tensor:
+    """Matrices [..., size, size] that hold the entries below their diagonal, row by row."""
+    index = torch.arange(size, device=entries.device)
+    rows, columns = index.unsqueeze(-1), index
+    places = torch.where(columns < rows, rows * (rows - 1) // 2 + columns + 1, 0)
+    return torch.nn.functional.pad(entries, (1, 0))[..., places]

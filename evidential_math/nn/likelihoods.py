@@ -1,0 +1,85 @@
+"""torch's distributions of y, with a `log_prob` that works from a head's raw outputs.
+
+torch's own need the parameter itself, which a saturated head rounds to 0 or inf.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, distributions
+from torch.nn.functional import logsigmoid
+
+from ..families.closed_form import broadcast
+from ..formulas import first_order
+from ..kernels.evaluate import Input, evaluate
+
+
+def _observed(value: Any, like: Tensor) -> Tensor:
+    """Observations that broadcast with a parameter, in a dtype that holds both."""
+    y = value if isinstance(value, Tensor) else like.new_tensor(value)
+    if y.shape != like.shape:
+        broadcast({"value": y.shape, "the parameters": like.shape})
+    return y.to(torch.promote_types(y.dtype, like.dtype))
+
+
+def _expanded(x: Input, shape: Sequence[int]) -> Input:
+    return Input(x.raw.expand(shape), x.link)
+
+
+class Bernoulli(distributions.Bernoulli):
+    """Takes integer and boolean labels too, as `Beta` does."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        y = _observed(value, self.logits)
+        return y * logsigmoid(self.logits) + (1 - y) * logsigmoid(-self.logits)
+
+
+class Normal(distributions.Normal):
+    def __init__(self, loc: Tensor, variance: Input) -> None:
+        super().__init__(loc, variance.positive().sqrt().value, validate_args=False)
+        self._variance = variance
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        return type(self)(self.loc.expand(batch_shape), _expanded(self._variance, batch_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        y = Input(_observed(value, self.loc))
+        return -evaluate(first_order.normal_nll, [Input(self.loc), self._variance, y])
+
+
+class Poisson(distributions.Poisson):
+    def __init__(self, rate: Input) -> None:
+        super().__init__(rate.value(), validate_args=False)
+        self._rate = rate
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        return type(self)(_expanded(self._rate, batch_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -evaluate(first_order.poisson_nll, [self._rate, Input(_observed(value, self.rate))])
+
+
+class MultivariateNormal(distributions.MultivariateNormal):
+    """N(loc, U·diag(variances)·Uᵀ), for a lower triangular U with ones on its diagonal."""
+
+    def __init__(self, loc: Tensor, unit_tril: Tensor, variances: Input) -> None:
+        scale_tril = unit_tril * variances.positive().sqrt().value.unsqueeze(-2)
+        super().__init__(loc, scale_tril=scale_tril, validate_args=False)
+        self._unit_tril, self._variances = unit_tril, variances
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        shape = (*batch_shape, *self.event_shape)
+        unit_tril = self._unit_tril.expand(*shape, -1)
+        return type(self)(self.loc.expand(shape), unit_tril, _expanded(self._variances, shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        y = _observed(value, self.loc)
+        if y.shape[-1:] != self.event_shape:
+            size = self.event_shape[0]
+            raise ValueError(f"value must have shape [..., {size}], got {list(y.shape)}")
+        innovations = torch.linalg.solve_triangular(
+            self._unit_tril.to(y.dtype), (y - self.loc).unsqueeze(-1), upper=False
+        ).squeeze(-1)
+        inputs = [Input(y.new_zeros(())), self._variances, Input(innovations)]
+        return -evaluate(first_order.normal_nll, inputs).sum(-1)
