@@ -46,6 +46,21 @@ def verify(
         raise typer.Exit(1)
 
 
+@app.command()
+def accuracy(
+    quick: Quick = False,
+    thorough: Thorough = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    out: Out = Path("evidential-results/accuracy"),
+    as_json: Json = False,
+) -> None:
+    """Tabulate and plot the error of each closed form against mpmath."""
+    settings = _settings(quick, thorough, seed, device)
+    if not _verification("commands").accuracy(settings, _folder(out), as_json):
+        raise typer.Exit(1)
+
+
 def _verification(module: str) -> Any:
     return importlib.import_module(f"evidential_math.verification.{module}")
 

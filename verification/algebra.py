@@ -47,7 +47,8 @@ def _log(x: Expr) -> Expr:
     factored = simplest(x)
     if factored != x and not factored.is_Add:
         return _log(factored)
-    return sp.log(-factored if factored.could_extract_minus_sign() else factored)
+    content, factor = factored.as_content_primitive()
+    return _log(content) + sp.log(-factor if factor.could_extract_minus_sign() else factor)
 
 
 def _shifted(order: int, x: Expr) -> Expr:

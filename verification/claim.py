@@ -109,11 +109,14 @@ class Claim:
     amendment: Amendment | None = None
 
     def verdict(self, evidence: Sequence[Evidence]) -> Verdict:
+        """The verdict. A theorem's checks count only if they have rejected a control."""
+
         def outcomes(about: str) -> list[bool | None]:
             return [item.holds for item in evidence if item.about == about]
 
         undecided = any(item.holds is None for item in evidence)
-        if undecided or any(outcomes("control")) or not outcomes("statement"):
+        uncontrolled = self.id.startswith("theorem") and not outcomes("control")
+        if undecided or uncontrolled or any(outcomes("control")) or not outcomes("statement"):
             return "inconclusive"
         if all(outcomes("statement")):
             return "holds"

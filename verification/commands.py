@@ -1,66 +1,115 @@
-"""What `evidential verify` does once its arguments are read."""
+"""What `evidential verify` and `evidential accuracy` do once their arguments are read."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from . import results, runner
+from . import accuracy as measurements
+from . import report, results, runner
 from .claim import Claim, Settings
 
+T = TypeVar("T")
 _COLOURS = {"holds": "green", "qualified": "yellow", "refuted": "magenta", "inconclusive": "red"}
+_SHORT = {"high-precision": "50 digits", "monte-carlo": "MC"}
 
 
 def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) -> bool:
     """Check the claims, write the results, and say whether all came out as expected."""
-    messages = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-    running = track(runner.run(claims, settings), "Checking claims", len(claims), console=messages)
+    running = _progress(runner.run(claims, settings), "Checking claims", len(claims))
     finished = sorted(running, key=lambda result: claims.index(result.claim))
     document = results.verification(finished, settings)
+    return _deliver(document, _verdicts(finished), _summary(finished, document), out, as_json)
+
+
+def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
+    """Measure the errors, write the results, and say whether all are within their bounds."""
+    functions = measurements.functions()
+    measured = _progress(
+        runner.spread(measurements.measure, functions, settings), "Measuring", len(functions)
+    )
+    rows = [row | {"weak": row["max"] > row["bound"]} for rows in measured for row in rows]
+    rows.sort(key=lambda row: (row["function"], list(measurements.REGIONS).index(row["region"])))
+    weak = [row for row in rows if row["weak"]]
+    document = results.header("accuracy", settings) | {"passed": not weak, "errors": rows}
+    document["comparisons"] = measurements.comparisons(settings)
+    summary = [f"{len(weak)} of {len(rows)} entries exceed their bound."]
+    return _deliver(document, _largest_errors(rows), summary, out, as_json)
+
+
+def _progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
+    return track(items, label, total, console=Console(stderr=True))
+
+
+def _deliver(
+    document: dict[str, Any],
+    table: Table,
+    summary: Iterable[RenderableType],
+    out: Path,
+    as_json: bool,
+) -> bool:
     text = results.write(document, out)
+    report.write(document, out)
+    console = Console(stderr=as_json, highlight=False, markup=False)
     if as_json:
         print(text)
     else:
-        messages = Console(highlight=False, markup=False, soft_wrap=True)
-        messages.print(_table(finished))
-    _summarise(finished, document, messages)
-    messages.print(f"Wrote {out / 'results.json'}")
+        console.print(table, "")
+    for line in (*summary, f"Wrote {out / 'report.html'} and {out / 'results.json'}"):
+        console.print(line, soft_wrap=True)
     return bool(document["passed"])
 
 
-def _table(finished: list[runner.Result]) -> Table:
-    table = Table("Claim", "Verdict", "Evidence", box=None)
+def _verdicts(finished: list[runner.Result]) -> Table:
+    table = Table("Claim", "Verdict", "Evidence", box=None, pad_edge=False)
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     for result in finished:
         verdict = Text(result.verdict, _COLOURS[result.verdict])
         if not result.as_expected:
             verdict.append(" (!)", "bold red")
-        kinds = ", ".join(dict.fromkeys(item.kind for item in result.evidence))
-        table.add_row(result.claim.id, verdict, kinds)
+        kinds = dict.fromkeys(_SHORT.get(item.kind, item.kind) for item in result.evidence)
+        table.add_row(result.claim.id, verdict, ", ".join(kinds))
     return table
 
 
-def _summarise(finished: list[runner.Result], document: dict[str, Any], console: Console) -> None:
+def _summary(finished: list[runner.Result], document: dict[str, Any]) -> Iterator[RenderableType]:
     surprises = [result for result in finished if not result.as_expected]
     for result in surprises:
-        console.print(
-            f"\n{result.claim.id}: {result.verdict}, expected {result.claim.expected}",
-            style="bold red",
+        yield Text(
+            f"{result.claim.id}: {result.verdict}, expected {result.claim.expected}", "bold red"
         )
         for item in result.evidence:
             if item.holds is None or item.holds == (item.about == "control"):
-                console.print(f"  [{item.kind}, {item.about}] {item.summary}")
-    counts = ", ".join(
-        f"{n} {verdict}" for verdict, n in Counter(r.verdict for r in finished).items()
-    )
-    console.print(f"\nVerdicts: {counts}. Not as expected: {len(surprises)}.")
+                yield f"  [{item.kind}, {item.about}] {item.summary}"
+    counts = Counter(result.verdict for result in finished)
+    listed = ", ".join(f"{verdict} {n}" for verdict, n in counts.most_common())
+    yield f"Verdicts: {listed}. Not as expected: {len(surprises)}."
     if (sampling := document["monte_carlo"])["comparisons"]:
-        console.print(
-            f"Monte Carlo: {sampling['comparisons']} comparisons, with a false-alarm rate of at "
-            f"most {sampling['false_alarm_rate']:.1g} for the whole run; each would detect an "
-            f"error of {sampling['detectable_error']:.2g}."
+        yield (
+            f"Monte Carlo (MC): {sampling['comparisons']} comparisons, with a false-alarm rate of "
+            f"at most {sampling['false_alarm_rate']:.1g} for the whole run. The smallest error "
+            f"that they would detect is {sampling['median_detectable_error']:.2g} for the median "
+            "claim; the report has it for each."
         )
+
+
+def _largest_errors(rows: list[dict[str, Any]]) -> Table:
+    columns = [(dtype, part) for dtype in ("float32", "float64") for part in ("value", "gradient")]
+    table = Table(
+        "Largest error / eps", *(f"{d}\n{p}" for d, p in columns), box=None, pad_edge=False
+    )
+    for function in dict.fromkeys(row["function"] for row in rows):
+        cells = []
+        for column in columns:
+            own = [r for r in rows if (r["function"], r["dtype"], r["part"]) == (function, *column)]
+            worst = max(own, key=lambda row: row["max"], default=None)
+            cells.append(
+                Text(f"{worst['max']:.2f}", "bold red" * worst["weak"]) if worst else Text()
+            )
+        table.add_row(function, *cells)
+    return table

@@ -58,6 +58,14 @@ def as_tensors(model: Model, rows: Sequence[Values], dtype: torch.dtype, device:
     return {s: x if s in model.sizes else leaf(s) for s, x in rows[0].items()}
 
 
+def exact_results(
+    quantity: Quantity, model: Model, rows: Sequence[Values]
+) -> list[dict[int, Exact]]:
+    """For each component, the oracle's results on the rows where the quantity exists."""
+    finite = [i for i, row in enumerate(rows) if quantity.exists(model).xreplace(row) > 0]
+    return [{i: Exact(oracle, rows[i]) for i in finite} for oracle in oracles(quantity, model)]
+
+
 def errors(
     quantity: Quantity,
     model: Model,
@@ -66,6 +74,7 @@ def errors(
     device: str = "cpu",
     *,
     lazy: bool = False,
+    references: list[dict[int, Exact]] | None = None,
 ) -> Iterator[Error]:
     """The error of each value and gradient, on each back end, for a batch of rounded inputs.
 
@@ -73,8 +82,7 @@ def errors(
     relative to that, which overstates its error and saves the second derivatives.
     """
     limits, floorless = torch.finfo(dtype), quantity.floorless(model)
-    finite = [i for i, row in enumerate(rows) if quantity.exists(model).xreplace(row) > 0]
-    references = [{i: Exact(o, rows[i]) for i in finite} for o in oracles(quantity, model)]
+    references = exact_results(quantity, model, rows) if references is None else references
 
     def size(part: str, result: float, exact: Any, unit: Any, scale: Any) -> float | None:
         if max(abs(exact), abs(exact * unit)) > limits.max:

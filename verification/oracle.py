@@ -30,7 +30,9 @@ def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
         # `normalise` drops the signs of a logarithm's factors.
         "log": lambda x: mp.log(abs(x)),
     }
-    return sp.lambdify(symbols, list(expressions), [special, "mpmath"], cse=True, docstring_limit=0)
+    return sp.lambdify(
+        symbols, list(expressions), [special, "mpmath"], cse=True, dummify=True, docstring_limit=0
+    )
 
 
 class Oracle:

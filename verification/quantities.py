@@ -185,14 +185,18 @@ def _normalisation(trial: Trial, _: list[float]) -> list[tuple[Array, float]]:
     return [(np.exp(log_density.numpy(force=True) - model.logpdf(trial.of("other"), theta)), 1.0)]
 
 
-def _derive_posterior(model: Model) -> list[Expr]:
-    """The parameters whose kernel is the prior's times the likelihood."""
+def match_kernel(model: Model, log_kernel: Expr) -> list[Expr]:
+    """The parameters of the member whose log-density is the given one, up to a constant."""
     unknown = [sp.Dummy(real=True) for _ in model.symbols["q"]]
-    likelihood = sp.Add(*[model.log_likelihood(y) for _, y in model.targets("data")])
-    gap = model.log_kernel(unknown) - model.log_kernel(model.symbols["q"]) - likelihood
+    gap = model.log_kernel(unknown) - log_kernel
     equations = coefficients(gap, list(model.statistics), list(model.symbols["theta"]))[1:]
     (solution,) = sp.solve(equations, unknown, dict=True, simplify=False)
     return [solution[x] for x in unknown]
+
+
+def _derive_posterior(model: Model) -> list[Expr]:
+    likelihood = sp.Add(*[model.log_likelihood(y) for _, y in model.targets("data")])
+    return match_kernel(model, model.log_kernel(model.symbols["q"]) + likelihood)
 
 
 def _posterior(trial: Trial, parameters: list[float]) -> list[tuple[Array, float]]:

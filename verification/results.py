@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import math
 import platform
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -40,13 +41,14 @@ def header(command: str, settings: Settings) -> dict[str, Any]:
 def verification(results: Sequence[Result], settings: Settings) -> dict[str, Any]:
     figures = [e.figures for r in results for e in r.evidence if e.kind == "monte-carlo"]
     comparisons = int(sum(f.get("comparisons", 0) for f in figures))
+    detectable = [f["detectable_error"] for f in figures if "detectable_error" in f]
     return header("verify", settings) | {
         "passed": all(result.as_expected for result in results),
         "monte_carlo": {
             "comparisons": comparisons,
             "threshold_in_standard_errors": monte_carlo.THRESHOLD,
             "false_alarm_rate": comparisons * monte_carlo.FALSE_ALARM_RATE,
-            "detectable_error": max((f.get("detectable_error", 0) for f in figures), default=0),
+            "median_detectable_error": statistics.median(detectable) if detectable else None,
         },
         "claims": [
             {

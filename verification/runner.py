@@ -5,14 +5,17 @@ import fnmatch
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import joblib
 import torch
 
 from .claim import REGISTRY, Claim, Evidence, Settings, Verdict
 from .claims import all_claims
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -75,10 +78,17 @@ def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
     return id, result.evidence, result.seconds
 
 
-def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:
-    """The results of registered claims, in the order in which they finish."""
-    # A worker takes seconds to start, which only a good many claims repay.
-    workers = max(1, min(joblib.cpu_count(), len(claims) // 8))
+def spread(
+    function: Callable[[str, Settings], T], ids: Sequence[str], settings: Settings
+) -> Iterator[T]:
+    """A function's result for each id, from all cores, in the order in which they finish."""
+    # A worker takes seconds to start, which only a good many tasks repay.
+    workers = max(1, min(joblib.cpu_count(), len(ids) // 8))
     parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
-    for id, evidence, seconds in parallel(joblib.delayed(_work)(c.id, settings) for c in claims):
+    return parallel(joblib.delayed(function)(id, settings) for id in ids)
+
+
+def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:
+    """The results of registered claims."""
+    for id, evidence, seconds in spread(_work, [claim.id for claim in claims], settings):
         yield Result(REGISTRY[id], evidence, seconds)

@@ -52,15 +52,72 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "exp": sp.exp,
     "log": sp.log,
     "log1p": lambda x: sp.log(1 + x),
+    "expm1": lambda x: sp.exp(x) - 1,
+    "rsqrt": lambda x: 1 / sp.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + sp.exp(-x)),
+    "xlogy": lambda x, y: x * sp.log(y),
+}
+
+
+def _each_matrix(rule: Callable[..., Any], *arrays: Any) -> Any:
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in arrays))
+    arrays = tuple(np.broadcast_to(x, batch + x.shape[-2:]) for x in arrays)
+    return np.array([rule(*(sp.Matrix(x[i]) for x in arrays)).tolist() for i in np.ndindex(batch)])
+
+
+def _solve_triangular(a: Any, b: Any, *, upper: bool, left: bool = True, **_: Any) -> Any:
+    def solve(a: Any, b: Any) -> Any:
+        a = a.upper_triangular() if upper else a.lower_triangular()
+        a, b = (a, b) if left else (a.T, b.T)
+        x = a.upper_triangular_solve(b) if upper == left else a.lower_triangular_solve(b)
+        return x if left else x.T
+
+    return _each_matrix(solve, a, b)
+
+
+def _cholesky(a: Any) -> Any:
+    lower = a.lower_triangular()  # torch reads this half alone
+    return (lower + lower.T - sp.diag(*a.diagonal())).cholesky(hermitian=False)
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, axes=None, *_, **__: function(x, tuple(axes) if axes else None)
+
+
+def _softmax(x: Any, axis: int, *_: Any) -> Any:
+    powers = np.frompyfunc(sp.exp, 1, 1)(x)
+    return powers / powers.sum(axis, keepdims=True)
+
+
+# Rules on whole arrays of expressions.
+_ARRAYS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot"), np.matmul),
+    "sum": _reduction(np.sum),
+    "mean": _reduction(np.mean),
+    "_softmax": _softmax,
+    "linalg_cholesky_ex": lambda a, **_: _each_matrix(_cholesky, a),
+    "linalg_solve_triangular": _solve_triangular,
+}
+# These return one of their operands' elements; the witness says which.
+_SELECTIONS = {
+    "amax",
+    "amin",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
 }
 # These only move elements about; run on the elements' numbers, they say where each one goes.
 _MOVEMENTS = {
     *("_to_copy", "_unsafe_view", "cat", "clone", "constant_pad_nd", "copy", "flip", "gather"),
     *("index", "index_select", "masked_fill", "repeat", "roll", "select_backward"),
-    *("slice_backward", "stack", "tril", "where"),
+    *("diag_embed", "diagonal_backward", "slice_backward", "stack", "tril", "triu", "where"),
 }
-# These read no values, or feed only comparisons.
-_BLIND = {"aminmax", "floor", "remainder"}
+# These feed only comparisons, or are constant around the witness.
+_BLIND = {"aminmax", "floor", "remainder", "sgn", "sign"}
 
 
 class Unsupported(Exception):
@@ -133,14 +190,23 @@ class Shadow(TorchDispatchMode):
         if name in _ARITHMETIC:
             rule = np.frompyfunc(lambda *x: _ARITHMETIC[name](*x, **kwargs), len(args), 1)
             self.write(result, rule(*map(self.read, args)))
-        elif name == "sum":
-            axes = tuple(args[1]) if len(args) > 1 and args[1] else None
-            self.write(result, np.reshape(np.sum(self.read(args[0]), axes), result.shape))
+        elif name in _ARRAYS:
+            arrays = tree_map_only(Tensor, self.read, args)
+            self.write(floating[0], np.reshape(_ARRAYS[name](*arrays, **kwargs), floating[0].shape))
+        elif name in _SELECTIONS:
+            self.write(floating[0], self._select(floating[0], args))
         elif name in _MOVEMENTS:
             self.write(result, self._move(func, args, kwargs))
         else:
             raise Unsupported(f"no symbolic rule for {func}")
         return result
+
+    def _select(self, result: Tensor, args: Any) -> Any:
+        known: dict[float, Expr] = {}
+        for x in filter(self._is_symbolic, args):
+            known |= zip(x.flatten().tolist(), self.read(x).flat, strict=True)
+        chosen = [known[x] if x in known else _number(x) for x in result.flatten().tolist()]
+        return np.array(chosen, dtype=object).reshape(result.shape)
 
     def _move(self, func: Any, args: Any, kwargs: Any) -> Any:
         pool = [sp.S.Zero]  # number 0, which is what padding is

@@ -1,8 +1,16 @@
-"""Hypothesis strategies for numbers over the whole range of the accuracy contract."""
+"""Hypothesis strategies for numbers and parameters, over the range of the accuracy contract."""
 
+import functools
 import math
+import operator
+from typing import Any
 
+import torch
 from hypothesis import strategies as st
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+__all__ = ["count", "near", "parameters", "positive", "real"]
 
 SMALLEST, LARGEST = 1e-8, 1e12
 MAX_RESIDUAL, MAX_COUNT, MAX_CLASSES = 1e6, 10**9, 1000
@@ -37,4 +45,36 @@ def near(x: float, low: float = SMALLEST, high: float = LARGEST) -> st.SearchStr
         lambda h, down: min(max(x / (1 + h) if down else x * (1 + h), low), high),
         step,
         st.booleans(),
+    )
+
+
+def parameters(
+    family: type[Distribution], numbers: st.SearchStrategy[float] | None = None, length: int = 3
+) -> st.SearchStrategy[dict[str, Tensor]]:
+    """Keyword arguments in float64 for one member of a family, read off its ``arg_constraints``.
+
+    Args:
+        family: A class whose parameters are real or bounded below, as scalars or vectors.
+        numbers: How far above its bound a parameter is; by default, `positive()`.
+        length: That of a vector parameter.
+    """
+    numbers = positive() if numbers is None else numbers
+
+    def values(name: str, constraint: Any) -> st.SearchStrategy[Any]:
+        if getattr(constraint, "reinterpreted_batch_ndims", 0) == 1:
+            return st.tuples(*[values(name, constraint.base_constraint)] * length)
+        if constraint is constraints.real:
+            return st.builds(operator.mul, numbers, st.sampled_from([0, 1, -1])).map(
+                lambda x: min(max(x, -MAX_RESIDUAL), MAX_RESIDUAL)
+            )
+        if hasattr(constraint, "lower_bound") and not hasattr(constraint, "upper_bound"):
+            return numbers.map(lambda x: constraint.lower_bound + x)
+        raise ValueError(
+            f"no strategy for {name}, with the constraint {constraint}; write your own"
+        )
+
+    declared: Any = family.arg_constraints
+    double = functools.partial(torch.tensor, dtype=torch.float64)
+    return st.fixed_dictionaries(
+        {name: values(name, c).map(double) for name, c in declared.items()}
     )

@@ -88,6 +88,12 @@ def source(signature: Signature) -> str:
     return head + "".join(f"    {line}\n" for line in lines)
 
 
+def tile(classes: int) -> dict[str, int]:
+    """The size of a block."""
+    width = triton.next_power_of_2(classes)
+    return {"ROWS": max(1, _TILE // width), "CLASSES": width}
+
+
 class Kernel:
     """The Triton function for one signature. Triton compiles it when it is first launched."""
 
@@ -110,9 +116,8 @@ class Kernel:
         classes: int,
     ) -> Tensor:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
-        width = triton.next_power_of_2(classes)
-        height = max(1, _TILE // width)
-        blocks = triton.cdiv(rows, height)
+        sizes = tile(classes)
+        blocks = triton.cdiv(rows, sizes["ROWS"])
         out = inputs[0].new_empty(blocks, dtype=self._dtype) if values is None else values
         arguments: list[Tensor | int] = [out, rows, classes]
         for x, gradient in zip(inputs, gradients, strict=True):
@@ -120,5 +125,5 @@ class Kernel:
         # Triton launches on the current device. Its interpreter computes with NumPy, which would
         # warn about the branches that are not taken.
         with torch.cuda.device_of(out), np.errstate(all="ignore"):
-            self.function[(blocks,)](*arguments, ROWS=height, CLASSES=width, **OPTIONS)
+            self.function[(blocks,)](*arguments, **sizes, **OPTIONS)
         return out.sum() if values is None else values

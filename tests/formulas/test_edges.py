@@ -1,0 +1,129 @@
+"""What the contract's range leaves out: boundaries, bad input, and the reference values."""
+
+import math
+
+import mpmath
+import pytest
+import torch
+from torch.distributions import kl_divergence
+from torch.testing import assert_close
+
+import evidential_math as em
+
+
+def leaf(x, dtype=torch.float64):
+    return torch.tensor(x, dtype=dtype, requires_grad=True)
+
+
+def nig(*parameters):
+    return em.NormalInverseGamma(*parameters)
+
+
+@pytest.mark.parametrize(
+    ("compute", "expected", "tolerance"),
+    [
+        (lambda: em.outer_loss(em.Dirichlet([2, 3, 5]), 0), 1.828968254, 1e-6),
+        (lambda: em.outer_loss(em.Dirichlet([2, 3, 5]), 0, base="squared"), 1.036363636, 1e-6),
+        (lambda: kl_divergence(em.Dirichlet([2, 3, 5]), em.Dirichlet([101, 1, 1])), 175.1179, 1e-4),
+        (lambda: em.outer_loss(nig(0.5, 2, 3, 1.5), 1.7), 2.350278920, 1e-6),
+        (lambda: nig(0.5, 2, 3, 1.5).entropy(), 1.221180278, 1e-6),
+        (lambda: em.outer_loss(em.Gamma(3, 2), 2), 1.733872872, 1e-6),
+        (lambda: em.Dirichlet([1e4, 0.01, 0.01]).entropy(), -208.31, 5e-3),
+        (lambda: em.inner_loss(nig(0, 1e-10, 2, 1), 0.0), 12.147, 5e-4),
+        (lambda: em.inner_loss(nig(0, 10, 10, 0.01), 0.0), -2.4748, 5e-5),
+        (lambda: em.outer_loss(em.Dirichlet([2, 2]), 0, base="squared"), 0.6, 1e-7),
+    ],
+)
+def test_reference_values_in_float32(compute, expected, tolerance):
+    assert compute().item() == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("step", [1e-4, 1e-9, 1e-15, 0])
+def test_kl_near_the_prior(dtype, step):
+    ones = torch.ones(4, 300, dtype=dtype)
+    near = ones + step * torch.randn_like(ones)
+    for make in (
+        em.Dirichlet,
+        lambda x: em.Gamma(*x[:2]),
+        lambda x: nig(*x),
+        lambda x: em.Dirichlet(x.T),
+    ):
+        kl = kl_divergence(make(near), make(ones))
+        assert (kl >= 0).all()
+        assert (kl <= 1000 * step**2 + 1e-15 * step).all()
+
+
+def test_kl_keeps_its_digits_between_nearly_proportional_members_in_float32():
+    a = 1e11 * (1 + 9 * torch.rand(2, 200))
+    for make in em.Gamma, em.Beta, lambda *x: nig(0, 1, *x):
+        narrow, wide = (
+            kl_divergence(make(*x), make(*(0.3 * a).to(x.dtype))) for x in (a, a.double())
+        )
+        assert_close(narrow.double(), wide, rtol=1e-6, atol=0)
+
+
+def test_densities_keep_their_digits_at_the_mode_in_float32():
+    a = 1e11 * (1 + 9 * torch.rand(2, 200))
+    for make in em.Gamma, lambda *x: em.Dirichlet(torch.stack(x, -1)), lambda *x: nig(0, 1, *x):
+        theta = make(*a).mean
+        assert_close(make(*a).log_prob(theta), make(*a.double()).log_prob(theta.double()).float())
+
+
+def test_kl_when_one_class_dominates_both_members():
+    a, b = [1e-8, 1e12], [1e-8, 3e-4]
+    with mpmath.workdps(60):
+        p, q = ([mpmath.mpf(x) for x in v] for v in (a, b))
+        exact = mpmath.log(mpmath.beta(*q) / mpmath.beta(*p))
+        exact += (p[1] - q[1]) * (mpmath.digamma(p[1]) - mpmath.digamma(sum(p)))
+    assert abs(kl_divergence(em.Dirichlet(leaf(a)), em.Dirichlet(leaf(b))).item() - exact) < 4e-16
+
+
+@pytest.mark.parametrize("shape", [0.5, 1.0, 2.0])
+def test_densities_on_the_boundary_have_torch_s_value_and_gradient(shape):
+    for family, parameters, theta in [
+        ("Gamma", [leaf(shape), leaf(2.5)], 0.0),
+        ("Dirichlet", [leaf([shape, 2.0, 3.0])], [0.0, 0.25, 0.75]),
+    ]:
+        theta = torch.tensor(theta, dtype=torch.float64)
+        ours, theirs = (
+            getattr(m, family)(*parameters).log_prob(theta) for m in (em, torch.distributions)
+        )
+        assert_close(ours, theirs)
+        gradients = [
+            torch.cat([g.reshape(-1) for g in torch.autograd.grad(v, parameters)])
+            for v in (ours, theirs)
+        ]
+        assert gradients[0][0] == -math.inf
+        assert_close(gradients[0][1:], gradients[1][1:])
+
+
+def test_the_slope_in_theta_on_the_boundary():
+    theta = leaf(0.0)
+    assert torch.autograd.grad(em.Gamma(1.0, 2.5).log_prob(theta), theta)[0] == -2.5
+    assert torch.autograd.grad(em.Beta(1.0, 2.5).log_prob(theta), theta)[0] == -1.5
+
+
+@pytest.mark.parametrize("base", ["nll", "squared"])
+def test_unchecked_bad_targets_give_nan(loss, base):
+    def nans(q, y):
+        return loss(q, torch.tensor(y), base=base, reduction="none").isnan().tolist()
+
+    classes = em.Dirichlet([1.0, 2.0, 3.0], validate_args=False)
+    assert nans(classes, [0, 2, 3, -1]) == [False, False, True, True]
+    assert nans(classes, [[0.0, 0.0, 1.0], [-0.5, 0.5, 1.0]]) == [False, True]
+    assert nans(em.Gamma(1.0, 2.0, validate_args=False), [0.0, 0.5, -1.0]) == [False, True, True]
+
+
+def test_an_absent_class_may_have_an_infinite_loss():
+    a, y = leaf([1e-39, 2.0], torch.float32), torch.tensor([0.0, 1.0])
+    value = em.outer_loss(em.Dirichlet(a), y)
+    assert 0 <= value < 1e-38
+    assert torch.autograd.grad(value, a)[0].isfinite().all()
+
+
+def test_second_derivatives_survive_the_branches_not_taken():
+    parameters = [leaf([1e-8, 3.0, 1e12]), leaf([1e-20, 2.0, 1e-8])]
+    value = em.inner_loss(em.Gamma(*parameters), torch.tensor([0, 0, 1]))
+    first = torch.autograd.grad(value, parameters, create_graph=True)
+    assert all(g.isfinite().all() for g in torch.autograd.grad(sum(first).sum(), parameters))

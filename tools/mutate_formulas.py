@@ -1,0 +1,152 @@
+"""Mutation testing of the formulas: ``python tools/mutate_formulas.py [FILE ...]``.
+
+mutmut makes the mutants. Its own runner would import torch and derive the oracle anew for each, so
+this one forks a process that has done both. A mutant is killed if it breaks the accuracy contract
+on inputs from the verification's strategies, or fails the tests of edge cases. Needs `os.fork`.
+"""
+
+import ast
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+import mutmut
+import pytest
+from evidential_math.verification import accuracy, contract
+from evidential_math.verification.routes import CLOSED_FORMS
+from evidential_math.verification.search import search
+
+from evidential_math import kernels
+
+LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
+TARGETS = [
+    *(path for path in sorted(LIBRARY.glob("formulas/[a-z]*.py")) if path.stem != "definition"),
+    LIBRARY / "special/gamma.py",
+    LIBRARY / "special/deviance.py",
+]
+EDGE_TESTS = [
+    "-xq",
+    "--no-header",
+    "-p",
+    "no:cacheprovider",
+    str(LIBRARY.parent / "tests/formulas"),
+]
+BATCHES = 15
+CASES = []  # (the lines that a quantity runs, the arguments of `contract.errors`)
+
+
+def lines_run(function):
+    lines = set()
+
+    def trace(frame, event, arg):
+        if frame.f_code.co_filename.startswith(str(LIBRARY)):
+            lines.add((frame.f_code.co_filename, frame.f_lineno))
+            return trace
+
+    sys.settrace(trace)
+    function()
+    sys.settrace(None)
+    return lines
+
+
+def breaks_contract(arguments):
+    *inputs, exact = arguments
+    return any(e.size > e.bound for e in contract.errors(*inputs, lazy=True, references=exact))
+
+
+def prepare():
+    for id in accuracy.functions():
+        (quantity, models), drawn = CLOSED_FORMS[id], []
+        search(drawn.append, contract.batches(quantity, models.fuzzed), 0, BATCHES)
+        cases = []
+        for model, batch in drawn[::-1]:  # Hypothesis starts with the simplest, which show least
+            for dtype in contract.DTYPES[::-1]:
+                rows = [contract.rounded(row, model, dtype) for row in batch]
+                cases.append(
+                    (quantity, model, rows, dtype, contract.exact_results(quantity, model, rows))
+                )
+        lines = lines_run(lambda cases=cases: breaks_contract(cases[0]))
+        if any(map(breaks_contract, cases)):
+            sys.exit(f"{id} fails without any mutation")
+        CASES.append((lines, cases))
+
+
+def swap_in(path, source):
+    """Run the source in place of a loaded module, and rebind what others imported from it."""
+    modules = [m for name, m in sys.modules.items() if name.startswith("evidential_math")]
+    (module,) = (m for m in modules if m.__file__ == str(path))
+    old = dict(vars(module))
+    exec(compile(source, path, "exec"), vars(module))
+    replaced = {id(x): vars(module)[name] for name, x in old.items() if not name.startswith("__")}
+    for other in modules:
+        if other is not module:
+            vars(other).update(
+                {k: replaced[id(x)] for k, x in vars(other).items() if id(x) in replaced}
+            )
+
+
+def survives(path, lines, source):
+    swap_in(path, source)
+    covering = [cases for run, cases in CASES if any((str(path), line) in run for line in lines)]
+    covering = covering or [cases for run, cases in CASES if any(f == str(path) for f, _ in run)]
+    in_turn = (case for cases in zip(*covering, strict=False) for case in cases)
+    return not any(map(breaks_contract, in_turn)) and pytest.main(EDGE_TESTS) == 0
+
+
+def judge(mutant):
+    """Whether the mutant survives, in a process of its own."""
+    if (child := os.fork()) == 0:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        signal.alarm(600)
+        try:
+            os._exit(int(survives(*mutant)))
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] != 0  # a time-out counts as surviving
+
+
+def mutants(path):
+    """Each mutant with the lines of its statement; annotations and docstrings have none."""
+    source = path.read_text(encoding="utf-8")
+    statements = [s for s in ast.walk(ast.parse(source)) if isinstance(s, ast.stmt)]
+    for id in mutmut.list_mutations(mutmut.Context(source=source, filename=str(path))):
+        mutated, _ = mutmut.mutate(
+            mutmut.Context(source=source, filename=str(path), mutation_id=id)
+        )
+        spans = [range(s.lineno, s.end_lineno + 1) for s in statements]
+        line = id.line_number + 1
+        yield path, min((s for s in spans if line in s), key=len, default=[line]), mutated
+
+
+def main():
+    paths = [Path(name).resolve() for name in sys.argv[1:]] or TARGETS
+    everything = [mutant for path in paths for mutant in mutants(path)]
+    mock.patch.object(kernels, "available_backends", lambda device: ("torch",)).start()
+    prepare()
+    if not judge((paths[0], [], paths[0].read_text(encoding="utf-8"))):
+        sys.exit("the unchanged source does not pass")
+    gc.freeze()
+    survivors = Counter()
+    with multiprocessing.get_context("fork").Pool() as pool:
+        for (path, _, source), survived in zip(
+            everything, pool.imap(judge, everything), strict=True
+        ):
+            if survived:
+                survivors[path] += 1
+                pairs = zip(path.read_text("utf-8").splitlines(), source.splitlines(), strict=False)
+                number, line = next((i, b) for i, (a, b) in enumerate(pairs, 1) if a != b)
+                print(f"{path.relative_to(LIBRARY)}:{number}: {line.strip()}", flush=True)
+    for path, count in Counter(mutant[0] for mutant in everything).items():
+        print(f"{path.relative_to(LIBRARY)}: {count - survivors[path]} of {count} killed")
+    rate = 1 - survivors.total() / len(everything)
+    print(f"{rate:.1%} of {len(everything)} mutants were killed.")
+    sys.exit(rate < 0.95)
+
+
+if __name__ == "__main__":
+    main()
