@@ -2,8 +2,11 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from evidential_math.verification.claim import REGISTRY
+from evidential_math.verification.claims import all_claims
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -17,5 +20,18 @@ PAGES = {
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
-    for number, block in enumerate(PAGES[page], 1):
-        exec(compile(block, f"{page}, block {number}", "exec"), namespace)
+    all_claims()
+    with mock.patch.dict(REGISTRY):  # an example may register a claim
+        for number, block in enumerate(PAGES[page], 1):
+            exec(compile(block, f"{page}, block {number}", "exec"), namespace)
+
+
+def test_the_list_of_claims_matches_the_suite():
+    sections = (ROOT / "docs/claims.md").read_text("utf-8").split("\n## ")[1:]
+    verdicts = "refuted", "qualified", "holds", "holds"
+    listed = {
+        id: verdict
+        for section, verdict in zip(sections, verdicts, strict=True)
+        for id in re.findall(r"`((?:theorem|section|appendix|extension)[-.][^`]+)`", section)
+    }
+    assert listed == {c.id: c.expected for c in all_claims() if c.place != "The library"}

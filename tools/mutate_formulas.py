@@ -126,7 +126,7 @@ def mutants(path):
 def main():
     paths = [Path(name).resolve() for name in sys.argv[1:]] or TARGETS
     everything = [mutant for path in paths for mutant in mutants(path)]
-    mock.patch.object(kernels, "available_backends", lambda device: ("torch",)).start()
+    mock.patch.object(kernels, "available_backends", return_value=("torch",)).start()
     prepare()
     if not judge((paths[0], [], paths[0].read_text(encoding="utf-8"))):
         sys.exit("the unchanged source does not pass")

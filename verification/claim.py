@@ -11,6 +11,7 @@ Verdict = Literal["holds", "qualified", "refuted", "inconclusive"]
 Kind = Literal["proof", "high-precision", "monte-carlo", "property", "numerical"]
 Level = Literal["quick", "default", "thorough"]
 T = TypeVar("T")
+REPEAT = " Repeat with: "
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Settings:
         return np.random.default_rng(self.entropy)
 
     @property
-    def command(self) -> str:
-        """The command that repeats this claim's checks."""
+    def repeat(self) -> str:
+        """The end of a failure's message: the command that repeats this claim's checks."""
         level = "" if self.level == "default" else f" --{self.level}"
-        return f"evidential verify {self.claim}{level} --seed {self.seed} --device {self.device}"
+        options = f"{level} --seed {self.seed} --device {self.device}"
+        return f"{REPEAT}evidential verify {self.claim}{options}"
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Evidence:
         return replace(self, about="amendment")
 
     def as_control(self) -> "Evidence":
-        return replace(self, about="control")
+        return replace(self, about="control", summary=self.summary.split(REPEAT)[0])
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
         evidence.append(Evidence("numerical", None, f"The checks timed out after {limit:g} s."))
     except Exception as error:
         cause = traceback.format_exception_only(error)[0].strip()
-        summary = f"A check raised {cause}. Repeat with: {settings.command}"
+        summary = f"A check raised {cause}.{settings.repeat}"
         evidence.append(Evidence("numerical", None, summary))
     finally:
         timer.cancel()

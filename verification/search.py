@@ -59,5 +59,5 @@ def counterexample(
     try:
         search(test, inputs, settings.entropy, examples)
     except AssertionError as error:
-        return f"{error}. Repeat with: {settings.command}"
+        return f"{error}.{settings.repeat}"
     return None

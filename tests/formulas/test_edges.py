@@ -51,7 +51,8 @@ def test_kl_near_the_prior(dtype, step):
     ):
         kl = kl_divergence(make(near), make(ones))
         assert (kl >= 0).all()
-        assert (kl <= 1000 * step**2 + 1e-15 * step).all()
+        rounding = 2.0**-52 if step else 0  # of the two sums of concentrations
+        assert (kl <= 1000 * step**2 + rounding).all()
 
 
 def test_kl_keeps_its_digits_between_nearly_proportional_members_in_float32():

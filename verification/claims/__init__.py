@@ -7,10 +7,10 @@ from ..claim import REGISTRY, Claim
 
 
 def all_claims() -> list[Claim]:
-    """Every claim: the paper's in the order of their ids, then the library's own."""
+    """Every claim: the theorems, the rest of the paper, and then the library's own."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
-    groups = ("section", "theorem", "appendix", "extension", "closed-form")
+    groups = ("theorem", "section", "appendix", "extension", "closed-form")
 
     def position(claim: Claim) -> tuple[int, str]:
         matches = (i for i, group in enumerate(groups) if claim.id.startswith(group))

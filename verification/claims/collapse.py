@@ -111,7 +111,8 @@ def _collapses(strength: float, settings: Settings) -> Evidence:
         for _ in range(starts)
     )
     summary = (
-        f"With λ = {strength:g}, L-BFGS from {starts * len(PROBLEMS)} random starts over all families "
+        f"With λ = {strength:g}, L-BFGS from {starts * len(PROBLEMS)} random starts "
+        "over all families "
         f"ends with no variance of θ above {widest:.1g}."
     )
     return numerical(widest < 1e-6, summary, variance=widest)
@@ -122,7 +123,10 @@ def _collapses(strength: float, settings: Settings) -> Evidence:
     PLACE,
     "Scaling all evidence up never raises the outer loss, which tends to the first-order loss as "
     "1/c, and an optimiser drives the spread of θ to zero.",
-    formula=r"\mathbb{E}_{c\,m}\,L(y, \theta) = L(y, \bar\theta) + \frac{A}{c} + O(c^{-2}), \quad A \geq 0",
+    formula=(
+        r"\mathbb{E}_{c\,m}\,L(y, \theta) = L(y, \bar\theta) + \frac{A}{c} + "
+        r"O(c^{-2}), \quad A \geq 0"
+    ),
 )
 def collapse(settings: Settings) -> Iterator[Evidence]:
     rates = []

@@ -54,7 +54,10 @@ def _curves_down(name: str, risk: Risk, z: Tensor) -> tuple[Evidence, Tensor]:
     hessian = torch.autograd.functional.hessian(risk, z)
     eigenvalues = torch.linalg.eigvalsh(hessian)
     listed = ", ".join(f"{e:z.4f}" for e in eigenvalues)
-    summary = f"At the outputs (0, 0, ln 2, 0), the Hessian of the {name} loss has a negative eigenvalue: {listed}."
+    summary = (
+        f"At the outputs (0, 0, ln 2, 0), the Hessian of the {name} loss has a negative "
+        f"eigenvalue: {listed}."
+    )
     return numerical(eigenvalues[0] < -1e-10, summary, smallest=eigenvalues[0]), hessian
 
 
@@ -120,7 +123,10 @@ def nig(settings: Settings) -> Iterator[Evidence]:
 @claim(
     "appendix-c.best-scale",
     "Appendix C, proof of Theorem C.2",
-    "Student's t gives one observation the most density when its squared scale is the squared residual.",
+    (
+        "Student's t gives one observation the most density when its squared scale is the "
+        "squared residual."
+    ),
     formula=r"\arg\max_{\sigma^2}\,\mathrm{St}(y; \gamma, \sigma^2, 2\alpha) = (y - \gamma)^2",
 )
 def best_scale(settings: Settings) -> Iterator[Evidence]:

@@ -62,7 +62,7 @@ def _register(name: str, subject: laws.Subject) -> None:
                     subject, [law], examples=examples, seed=settings.entropy, device=settings.device
                 )
             except AssertionError as error:
-                yield Evidence("property", False, f"{error}. Repeat with: {settings.command}")
+                yield Evidence("property", False, f"{error}.{settings.repeat}")
             else:
                 yield Evidence("property", True, statement, figures={"examples": examples})
 

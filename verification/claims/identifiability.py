@@ -64,7 +64,10 @@ def _nig_rank(rank: int) -> Evidence:
     PLACE,
     "The concentrations m and c·m give one predictive, while the mutual information sweeps the "
     "whole interval from 0 to the predictive's entropy.",
-    formula=r"p(y \mid c\,m) = p(y \mid m), \quad I(c\,m) \to H(p)\ (c \to 0), \quad I(c\,m) \to 0\ (c \to \infty)",
+    formula=(
+        r"p(y \mid c\,m) = p(y \mid m), \quad I(c\,m) \to H(p)\ (c \to 0), \quad I(c\,m) \to "
+        r"0\ (c \to \infty)"
+    ),
 )
 def dirichlet(settings: Settings) -> Iterator[Evidence]:
     def change(position: str) -> list[sp.Expr]:
@@ -113,7 +116,10 @@ def dirichlet(settings: Settings) -> Iterator[Evidence]:
     "theorem-3.2.nig",
     PLACE,
     "All (ν, β) with the same β(1 + ν)/ν give one predictive, while Var μ sweeps an interval.",
-    formula=r"\frac{\beta(1+\nu)}{\nu} = C \;\Rightarrow\; \mathrm{Var}\,\mu = \frac{C}{(\alpha-1)(1+\nu)}",
+    formula=(
+        r"\frac{\beta(1+\nu)}{\nu} = C \;\Rightarrow\; \mathrm{Var}\,\mu = "
+        r"\frac{C}{(\alpha-1)(1+\nu)}"
+    ),
 )
 def nig(settings: Settings) -> Iterator[Evidence]:
     inner, valley = loss(NIG, "inner"), {beta: c * nu / (1 + nu)}
@@ -158,7 +164,10 @@ def _count_moments() -> tuple[sp.Expr, sp.Expr]:
     "theorem-3.2.gamma",
     PLACE,
     "The negative binomial predictive determines the Gamma distribution.",
-    formula=r"\beta = \frac{\mathbb{E}\,y}{\mathrm{Var}\,y - \mathbb{E}\,y}, \quad \alpha = \beta\,\mathbb{E}\,y",
+    formula=(
+        r"\beta = \frac{\mathbb{E}\,y}{\mathrm{Var}\,y - \mathbb{E}\,y}, \quad \alpha = "
+        r"\beta\,\mathbb{E}\,y"
+    ),
 )
 def gamma_is_identified(settings: Settings) -> Iterator[Evidence]:
     (shape, rate), (mean, variance) = GAMMA.symbols["q"], _count_moments()
@@ -192,7 +201,10 @@ def codomains(settings: Settings) -> Iterator[Evidence]:
         positive("A count's variance always exceeds its mean, unlike Poisson's", variance - mean)
     )
     curvature = sp.limit(sp.factor(normalise(loss(NIG, "inner")).diff(y, 2)), y, sp.oo)
-    summary = "The curvature of the NIG's log-predictive tends to 0 in the tails; a Gaussian's is constant"
+    summary = (
+        "The curvature of the NIG's log-predictive tends to 0 in the tails; a "
+        "Gaussian's is constant"
+    )
     yield negated(identity(summary, curvature))
 
     p = model.symbols["q"]

@@ -26,7 +26,7 @@ c = sp.Symbol("c", positive=True)
 
 
 def _role(model: Model) -> Role:
-    """A soft label stands for any class frequencies, and three numbers for any mean and variance."""
+    """A soft label stands for any class frequencies, three numbers for any mean and variance."""
     return "soft" if "soft" in model.symbols else "data"
 
 
@@ -128,7 +128,8 @@ _outer_optimum(
 _outer_optimum(
     "nig",
     "an NIG with ν = 1/λ, provided that λ < ⅓ and the labels' variance s² is positive",
-    r"\gamma = \bar y, \quad \nu = \frac{1}{\lambda}, \quad \alpha = \frac{1}{2\lambda} - \frac{3}{2},"
+    r"\gamma = \bar y, \quad \nu = \frac{1}{\lambda}, \quad \alpha = "
+    r"\frac{1}{2\lambda} - \frac{3}{2},"
     r" \quad \beta = \frac{s^2}{2\lambda}",
     0.1,
 )
@@ -138,7 +139,10 @@ _outer_optimum(
     "extension.optimum.inner-nig",
     PLACE,
     "Wherever the NIG's inner loss less λ times the entropy has a minimiser, it has ν = 2.",
-    formula=r"\frac{\partial H}{\partial \nu} = \frac{2 - \nu}{2\nu(1+\nu)} \quad \mathrm{at\ fixed\ predictive}",
+    formula=(
+        r"\frac{\partial H}{\partial \nu} = \frac{2 - \nu}{2\nu(1+\nu)} \quad "
+        r"\mathrm{at\ fixed\ predictive}"
+    ),
 )
 def inner_nig(settings: Settings) -> Iterator[Evidence]:
     valley = {beta: c * nu / (1 + nu)}
@@ -162,7 +166,10 @@ def _falls(name: str, objective: Callable[[torch.Tensor], torch.Tensor]) -> Evid
     """That an objective keeps falling, no slower, along a ray t = 1e4, 1e8, ..., 1e40."""
     values = torch.stack([objective(t) for t in torch.logspace(4, 40, 10, dtype=torch.float64)])
     steps = values.diff()
-    summary = f"{name}: from t = 1e4 to 1e40 the library's objective goes from {values[0]:.4g} to {values[-1]:.4g}."
+    summary = (
+        f"{name}: from t = 1e4 to 1e40 the library's objective goes from {values[0]:.4g} to "
+        f"{values[-1]:.4g}."
+    )
     return numerical((steps < 0).all() and steps[-1] <= 0.99 * steps[0], summary)
 
 

@@ -62,7 +62,7 @@ def _printed(
     witness: Sequence[float],
     correction: tuple[Amendment, Printed] | None = None,
 ) -> None:
-    """Register a printed formula. A predictive is given by its logarithm, and reported as itself."""
+    """Register a printed formula. A density is given by its logarithm, and reported as itself."""
     amendment = correction[0] if correction else None
 
     @claim(
@@ -121,7 +121,7 @@ _printed(
 _printed(
     "appendix-a.nig-density",
     "Appendix A, equation 9",
-    "The normal-inverse-gamma density has this form.",
+    "The normal-inverse-gamma density is as printed.",
     r"\frac{\sqrt{\nu}}{\sqrt{2\pi\sigma^2}} \frac{\beta^\alpha}{\Gamma(\alpha)}"
     r" (1/\sigma^2)^{\alpha+1} \exp\left(-\frac{2\beta + \nu(\mu-\gamma)^2}{2\sigma^2}\right)",
     lambda g, n, a, b, mu, s: (
@@ -136,7 +136,7 @@ _printed(
 _printed(
     "appendix-a.gamma-density",
     "Appendix A",
-    "The Gamma density has this form.",
+    "The Gamma density is as printed.",
     r"\frac{\beta^\alpha}{\Gamma(\alpha)} \theta^{\alpha-1} e^{-\beta\theta}",
     lambda a, b, theta: a * sp.log(b) - sp.loggamma(a) + (a - 1) * sp.log(theta) - b * theta,
     ("density", 1),
@@ -164,7 +164,7 @@ _printed(
 _printed(
     "appendix-a.nig-entropy",
     "Appendix A",
-    "The entropy of the normal-inverse-gamma distribution has this form.",
+    "The entropy of the normal-inverse-gamma distribution is as printed.",
     r"H = \frac{1}{2} + \ln(\sqrt{2\pi}\beta^{3/2}\Gamma(\alpha)) - \frac{\ln\nu}{2} + \alpha"
     r" - (\alpha + \frac{3}{2})\psi(\alpha)",
     lambda g, n, a, b: (
@@ -178,7 +178,7 @@ _printed(
 _printed(
     "appendix-a.gamma-entropy",
     "Appendix A",
-    "The entropy of the Gamma distribution has this form.",
+    "The entropy of the Gamma distribution is as printed.",
     r"H = \alpha - \ln\beta + \ln\Gamma(\alpha) + (1 - \alpha)\psi(\alpha)",
     lambda a, b: a - sp.log(b) + sp.loggamma(a) + (1 - a) * sp.digamma(a),
     ("entropy", 1),
@@ -253,7 +253,7 @@ _printed(
 _printed(
     "appendix-d.nig",
     "Appendix D, equation 14",
-    "The expected log-likelihood under a normal-inverse-gamma distribution has this form.",
+    "The expected log-likelihood under a normal-inverse-gamma distribution is as printed.",
     r"\frac{1}{2}\left(-\frac{\alpha}{\beta}(y-\gamma)^2 - \frac{1}{\nu} + \psi(\alpha)"
     r" - \ln\beta - \ln 2\pi\right)",
     lambda g, n, a, b, y: (
@@ -266,7 +266,7 @@ _printed(
 _printed(
     "appendix-d.gamma",
     "Appendix D",
-    "The expected log-likelihood under a Gamma distribution has this form.",
+    "The expected log-likelihood under a Gamma distribution is as printed.",
     r"(\psi(\alpha) - \ln\beta)\,y - \frac{\alpha}{\beta} - \ln y!",
     lambda a, b, y: (sp.digamma(a) - sp.log(b)) * y - a / b - sp.loggamma(y + 1),
     ("outer-nll", -1),

@@ -150,7 +150,8 @@ def _same_solution(loss: Any, weight: float, factor: float = 1.0) -> Evidence:
     budget = factor * _penalty(penalised).item()
     constrained = _constrained(COIN, loss, budget)
     summary = (
-        f"`{loss.__name__}` at p = {P}: the penalty λ = {weight:g} gives {show(penalised)}, and the "
+        f"`{loss.__name__}` at p = {P}: the penalty λ = {weight:g} gives "
+        f"{show(penalised)}, and the "
         f"constraint R ≤ {budget:.5g} gives {show(constrained)}."
     )
     return numerical(
@@ -221,7 +222,8 @@ def uniqueness(settings: Settings) -> Iterator[Evidence]:
     gaps = [em.inner_loss(q, COIN.labels) - stats.entropy([P, 1 - P]) for q in (first, second)]
     summary = (
         f"At p = {P} and λ = 0, both (70, 30) and (7, 3) attain the smallest inner loss, and the "
-        f"second is within the first's budget: R = {_penalty(second):.4g} against {_penalty(first):.4g}."
+        f"second is within the first's budget: R = {_penalty(second):.4g} against "
+        f"{_penalty(first):.4g}."
     )
     yield numerical(
         not (max(map(abs, gaps)) < 1e-14 and _penalty(second) < _penalty(first)), summary
@@ -245,7 +247,8 @@ def budget(settings: Settings) -> Iterator[Evidence]:
     solution, uniform = _fitted(em.outer_loss, 0.01), em.Beta(*double([1, 1]))
     limit = _penalty(solution).item()
     summary = (
-        f"The minimiser at λ = 0.01 has t = {limit:.5g} and the entropy {solution.entropy():.5g}. The "
+        f"The minimiser at λ = 0.01 has t = {limit:.5g} and the entropy "
+        f"{solution.entropy():.5g}. The "
         f"uniform distribution satisfies R ≤ t with the larger entropy {uniform.entropy():z.1f}."
     )
     yield numerical(_penalty(uniform) > limit or uniform.entropy() <= solution.entropy(), summary)
@@ -290,7 +293,8 @@ def uniform(settings: Settings) -> Iterator[Evidence]:
     ]
     yield negated(
         positive(
-            "No Gamma density is flat, nor any NIG's: θ and μ²/σ² always have negative coefficients",
+            "No Gamma density is flat, nor any NIG's: θ and μ²/σ² always have "
+            "negative coefficients",
             *last,
         )
     )
@@ -318,7 +322,8 @@ def small_lambda(settings: Settings) -> Iterator[Evidence]:
         "λ", "95% width of θ", weights, "x", reference=[reference] * len(weights), **widths
     )
     summary = (
-        f"At p = {P} and λ = 1e-5 the minimiser of `{{}}` has a 95% width of {{:.2g}}; the reference "
+        f"At p = {P} and λ = 1e-5 the minimiser of `{{}}` has a 95% width of "
+        f"{{:.2g}}; the reference "
         f"at N = 100 has {reference:.2g}."
     )
     inner, outer = widths["inner_loss"][0], widths["outer_loss"][0]
@@ -343,7 +348,10 @@ def no_conflict(settings: Settings) -> Iterator[Evidence]:
     )
     yield numerical(abs(q.mean - P) < 1e-6, summary, mean=q.mean)
     rates = [(P - _fitted(em.inner_loss, w).mean.item()) / w for w in (1e-2, 1e-3, 1e-4)]
-    summary = f"For λ = 1e-2, 1e-3 and 1e-4 the bias of the mean is {', '.join(f'{r:.3f}' for r in rates)} times λ."
+    summary = (
+        "For λ = 1e-2, 1e-3 and 1e-4 the bias of the mean is "
+        f"{', '.join(f'{r:.3f}' for r in rates)} times λ."
+    )
     yield numerical(max(rates) / min(rates) < 1.05, summary).for_amendment()
 
 
