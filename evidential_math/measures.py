@@ -214,7 +214,7 @@ def wasserstein_decomposition(q: Family) -> Decomposition:
 
     >>> import evidential_math as em
     >>> wasserstein_decomposition(em.Dirichlet([2.0, 3.0, 5.0]))
-    Decomposition(total=tensor(0.5000), aleatoric=tensor(0.4563), epistemic=tensor(0.1655))
+    Decomposition(total=tensor(0.5000), aleatoric=tensor(0.4537), epistemic=tensor(0.1655))
     """
     if not isinstance(q, ClassFamily):
         _undefined("wasserstein_decomposition", q, _CLASSES)

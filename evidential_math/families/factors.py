@@ -38,6 +38,11 @@ def is_positive_definite(matrix: Tensor) -> Tensor:
     return symmetric.flatten(-2).all(-1) & factored
 
 
+def require_positive_definite(name: str, matrix: Tensor) -> None:
+    if _checks.readable(matrix):
+        _checks.require(name, matrix, is_positive_definite(matrix), "symmetric positive definite")
+
+
 def require_lower_cholesky(name: str, tril: Tensor) -> None:
     _checks.require_finite(name, tril)
     _checks.require(name, tril, tril.triu(1) == 0, "lower triangular")
@@ -52,41 +57,54 @@ class Factor(NamedTuple):
     Attributes:
         unit: U, unit lower triangular, of shape [..., D, D].
         diagonal: d > 0, of shape [..., D].
+        matrix: Ψ itself, unless a head gave U and d. Rebuilding it from them would put rounding
+            errors in the derivatives that are exactly 0.
     """
 
     unit: Tensor
     diagonal: Input
+    matrix: Tensor | None = None
 
     @classmethod
-    def of_tril(cls, tril: Tensor) -> Self:
-        tril = wide(tril)
+    def of_tril(cls, tril: Tensor, matrix: Tensor | None = None) -> Self:
+        tril = wide(tril).tril()
         diagonal = tril.diagonal(dim1=-2, dim2=-1)
         unit = tril.tril(-1) / diagonal.unsqueeze(-2) + identity(tril)
-        return cls(unit, Input(diagonal, "identity"))
+        return cls(unit, Input(diagonal, "identity"), tril @ tril.mT if matrix is None else matrix)
 
     @classmethod
     def of_matrix(cls, matrix: Tensor) -> Self:
         """The factor of the symmetric part; NaN if that is not positive definite."""
-        matrix = wide(matrix)
-        tril, failure = torch.linalg.cholesky_ex(0.5 * (matrix + matrix.mT))
-        return cls.of_tril(torch.where((failure == 0)[..., None, None], tril, math.nan))
+        matrix = 0.5 * (wide(matrix) + wide(matrix).mT)
+        tril, failure = torch.linalg.cholesky_ex(matrix)
+        valid = (failure == 0)[..., None, None]
+        return cls.of_tril(torch.where(valid, tril, math.nan), torch.where(valid, matrix, math.nan))
 
     def expand(self, batch_shape: torch.Size) -> "Factor":
         size, (raw, link) = self.unit.shape[-1], self.diagonal
-        diagonal = Input(raw.expand(*batch_shape, size), link)
-        return Factor(self.unit.expand(*batch_shape, size, size), diagonal)
+        unit = self.unit.expand(*batch_shape, size, size)
+        matrix = None if self.matrix is None else self.matrix.expand_as(unit)
+        return Factor(unit, Input(raw.expand(*batch_shape, size), link), matrix)
 
-    def tril(self) -> Tensor:
-        return (Scaled(self.unit) * unsqueezed(self.diagonal.positive(), -2)).value
+    def tril(self, multiple: Scaled | None = None) -> Tensor:
+        """The Cholesky factor of Ψ, or of Ψ times a positive number for each matrix."""
+        root: Scaled = self.diagonal.positive()
+        root = root if multiple is None else root * unsqueezed(multiple.sqrt())
+        return (Scaled(self.unit) * unsqueezed(root, -2)).value
 
-    def times(self, multiple: Scaled) -> Tensor:
-        """Ψ times a positive number for each matrix, which may bring it back in range."""
-        root = self.diagonal.positive() * unsqueezed(multiple.sqrt())
-        tril = (Scaled(self.unit) * unsqueezed(root, -2)).value
-        return tril @ tril.mT
+    def full(self, multiple: Scaled | None = None) -> Tensor:
+        """Ψ, or Ψ times a positive number for each matrix, which may bring it back in range."""
+        if self.matrix is None:
+            tril = self.tril(multiple)
+            return tril @ tril.mT
+        if multiple is None:
+            return self.matrix
+        return (Scaled(self.matrix) * unsqueezed(unsqueezed(multiple))).value
 
     def variances(self) -> Scaled:
         """The diagonal of Ψ, of shape [..., D]."""
+        if self.matrix is not None:
+            return Scaled(self.matrix.diagonal(dim1=-2, dim2=-1))
         d = self.diagonal.positive()
         squares = Scaled(self.unit * self.unit) * unsqueezed(d * d, -2)
         total = scaled.class_sum(squares)
@@ -109,6 +127,24 @@ class Factor(NamedTuple):
         z = z / unsqueezed(self.diagonal.positive())
         return (unsqueezed(unsqueezed(weight)) * z * z).value.sum((-2, -1))
 
+    def frozen(
+        self, other: "Factor", weight: Scaled, power: Scaled
+    ) -> tuple["Factor", Tensor | float]:
+        """This factor as a constant, and a zero with the slope of weight·tr(Ψ₀⁻¹Ψ) − power·ln|Ψ|.
+
+        That expression keeps its value's digits only when it is split along the factor of Ψ. Its
+        derivative in Ψ is the other way round: the parts of the trace have slopes that cancel.
+        """
+        if self.matrix is None:
+            return self, 0.0
+        d, step = self.diagonal.raw, self.matrix - self.matrix.detach()
+        whitened = other._solve(other._solve(step).mT).diagonal(dim1=-2, dim2=-1)
+        d0 = other.diagonal.positive()
+        trace = (unsqueezed(weight) * Scaled(whitened) / (d0 * d0)).value.sum(-1)
+        log_determinant = 2 * (d.log() - d.detach().log()).sum(-1)
+        constant = Factor(self.unit.detach(), Input(d.detach(), "identity"))
+        return constant, trace - (power * Scaled(log_determinant)).value
+
     def updated(self, rows: Tensor) -> "Factor":
         """The factor of Ψ + RᵀR, for rows R of shape [..., n, D] with this batch shape.
 
@@ -124,7 +160,8 @@ class Factor(NamedTuple):
             rest = rest - first * slopes.unsqueeze(-2)
             columns.append(torch.nn.functional.pad(slopes, (j + 1, 0)))
         diagonal = Input(torch.cat(pivots, -1).sqrt(), "identity")
-        return Factor(torch.stack(columns, -1) + identity(rows), diagonal)
+        unit = torch.stack(columns, -1) + identity(rows)
+        return Factor(unit, diagonal, self.full() + rows.mT @ rows)
 
     def _solve(self, x: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.unit, x, upper=False)

@@ -11,7 +11,6 @@ from torch.distributions import Distribution, constraints
 from ..formulas import entropies
 from ..kernels.evaluate import evaluate
 from ..special.scaled import Scaled
-from .factors import unsqueezed
 from .sampling import log_gamma_draws
 
 if TYPE_CHECKING:
@@ -46,10 +45,8 @@ class MultivariateStudentT(Distribution):
     @property
     def scale_tril(self) -> Tensor:
         """The Cholesky factor of C."""
-        root = (self._inflation() / (2 * self._family._alpha.positive())).sqrt()
-        unit, diagonal = self._family._factor
-        tril = Scaled(unit) * unsqueezed(diagonal.positive() * unsqueezed(root), -2)
-        return tril.value.to(self.loc.dtype)
+        multiple = self._inflation() / (2 * self._family._alpha.positive())
+        return self._family._factor.tril(multiple).to(self.loc.dtype)
 
     @property
     def mean(self) -> Tensor:
@@ -85,7 +82,7 @@ class MultivariateStudentT(Distribution):
         """Draws of y. One that would overflow, as for f near 0, is the largest number."""
         family, shape = self._family, self._extended_shape(torch.Size(sample_shape))
         log_mixing = (0.5 * self._inflation()).log() - log_gamma_draws(family._alpha, shape[:-1])
-        unit, diagonal = family._factor
+        unit, diagonal, _ = family._factor
         log_deviation = diagonal.positive().log() + 0.5 * log_mixing.unsqueeze(-1)
         noise = deviations(log_deviation) * torch.randn_like(log_deviation)
         return finite(self.loc + (unit @ noise.unsqueeze(-1)).squeeze(-1), self.loc.dtype)

@@ -19,6 +19,7 @@ from .factors import (
     identity,
     is_positive_definite,
     require_lower_cholesky,
+    require_positive_definite,
     unsqueezed,
     wide,
 )
@@ -26,6 +27,7 @@ from .multivariate_student_t import MultivariateStudentT, deviations, finite
 from .normal_inverse_gamma import NormalInverseGamma
 from .sampling import log_gamma_draws
 from .scalar import Scalar
+from .wishart_fitting import maximum_likelihood
 
 
 class _MeanAndCovariance(constraints.Constraint):
@@ -94,13 +96,34 @@ class NormalInverseWishart(ClosedFormFamily):
             _checks.require_between("df", df, size - 1, math.inf, f"above D − 1 = {size - 1}")
             if scale is None:
                 require_lower_cholesky(name, matrix)
-            elif _checks.readable(matrix):
-                valid = is_positive_definite(matrix)
-                _checks.require(name, matrix, valid, "symmetric and positive definite")
+            else:
+                require_positive_definite(name, matrix)
         alpha = Input(0.5 * (wide(df) - (size - 1)), "identity")
         factor = Factor.of_tril(matrix) if scale is None else Factor.of_matrix(matrix)
-        given = None if scale is None else matrix
-        self._store(loc, Input(kappa, "identity"), alpha, factor, given, validate)
+        self._store(loc, Input(kappa, "identity"), alpha, factor, validate)
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for n ≥ 2 samples of θ, of shape [n, ..., D + 1, D].
+
+        Raises:
+            ValueError: If a sample is not finite or its Σ is not positive definite, or if all the
+                μ or all the Σ of an element are equal.
+
+        >>> q = NormalInverseWishart.fit([[[0.0], [1.0]], [[1.0], [0.5]], [[3.0], [0.25]]])
+        >>> q.loc, q.kappa, q.df, q.scale
+        (tensor([2.]), tensor(0.3000), tensor(6.8024), tensor([[2.9153]]))
+        """
+        (theta,) = as_parameters(samples)
+        if theta.dim() < 3 or len(theta) < 2 or not 1 <= theta.shape[-1] == theta.shape[-2] - 1:
+            shape = list(theta.shape)
+            raise ValueError(f"samples must have shape [n, ..., D + 1, D] with n ≥ 2, got {shape}")
+        _checks.require_finite("samples", theta)
+        mean, covariance = theta[..., 0, :], theta[..., 1:, :]
+        require_positive_definite("the samples of the covariance", covariance)
+        loc, kappa, alpha, factor = maximum_likelihood(mean, covariance)
+        held = Input(kappa, "identity"), Input(alpha, "identity"), factor
+        return cls.__new__(cls)._store(loc.to(theta), *held, True)
 
     @classmethod
     def _from_head(
@@ -120,7 +143,7 @@ class NormalInverseWishart(ClosedFormFamily):
         """
         unit = wide(lower).tril(-1)
         factor = Factor(unit + identity(unit), Input(wide(diagonal.raw), diagonal.link))
-        return cls.__new__(cls)._store(loc, kappa, alpha, factor, None, False)
+        return cls.__new__(cls)._store(loc, kappa, alpha, factor, False)
 
     def _store(
         self,
@@ -128,7 +151,6 @@ class NormalInverseWishart(ClosedFormFamily):
         kappa: Input,
         alpha: Input,
         factor: Factor,
-        scale: Tensor | None,
         validate_args: bool,
         batch: Sequence[int] | None = None,
     ) -> Self:
@@ -143,7 +165,6 @@ class NormalInverseWishart(ClosedFormFamily):
             Input(wide(x.raw).expand(batch), x.link) for x in (kappa, alpha)
         )
         self._factor = factor.expand(batch)
-        self._scale = None if scale is None else scale.expand(*batch, size, size)
         event = torch.Size((size + 1, size))
         super(ClosedFormFamily, self).__init__(batch, event, validate_args=False)
         self._validate_args = validate_args
@@ -153,7 +174,7 @@ class NormalInverseWishart(ClosedFormFamily):
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         new = type(self).__new__(type(self)) if _instance is None else _instance
-        held = self.loc, self._kappa, self._alpha, self._factor, self._scale
+        held = self.loc, self._kappa, self._alpha, self._factor
         return new._store(*held, self._validate_args, batch_shape)
 
     @property
@@ -170,7 +191,7 @@ class NormalInverseWishart(ClosedFormFamily):
 
     @property
     def scale(self) -> Tensor:
-        return self._rounded(self._matrix())
+        return self._rounded(self._factor.full())
 
     @property
     def scale_tril(self) -> Tensor:
@@ -195,7 +216,7 @@ class NormalInverseWishart(ClosedFormFamily):
         alpha = self._alpha.positive()
         exists = (alpha.minus_one() - 1.0).mantissa > 0
         excess = where(exists, alpha.minus_one(), 2.0)
-        mean = self._matrix(0.5 / excess)
+        mean = self._factor.full(0.5 / excess)
         diagonal = mean.diagonal(dim1=-2, dim2=-1)
         divisor = (2 * excess + 1) * (excess - 1.0)
         own, cross = ((x / divisor).value[..., None, None] for x in (excess + 1, excess))
@@ -210,7 +231,7 @@ class NormalInverseWishart(ClosedFormFamily):
         is finite.
         """
         shape = torch.Size((*sample_shape, *self.loc.shape))
-        unit, diagonal = self._factor
+        unit, diagonal, _ = self._factor
         shapes = formulas.shapes(unsqueezed(self._alpha.positive()), diagonal.positive())[0]
         # Σ = L(TᵀT)⁻¹Lᵀ, where T is lower triangular, with Tⱼⱼ² ~ χ²(2αⱼ) and N(0, 1) below.
         log_chi = 0.5 * (math.log(2) + log_gamma_draws(Input(shapes.value, "identity"), shape))
@@ -226,11 +247,12 @@ class NormalInverseWishart(ClosedFormFamily):
     def log_prob(self, value: Tensor) -> Tensor:
         """ln N(μ; m, Σ/κ) + ln InvWishart(Σ; v, Ψ), a density in μ and one triangle of Σ."""
         theta = self._point(value)
-        factor = Factor.of_matrix(theta[..., 1:, :])
-        aligned = evaluate(formulas.log_density, (*self._operands(), factor.diagonal))
+        factor, one = Factor.of_matrix(theta[..., 1:, :]), Scaled(torch.ones_like(self._alpha.raw))
+        scale, slope = self._factor.frozen(factor, one, self._df())
+        inputs = self._kappa, self._alpha, scale.diagonal, factor.diagonal
         misfit = factor.distance(wide(theta[..., 0, :]) - wide(self.loc), self._kappa.positive())
-        shear = factor.shear(self._factor, Scaled(torch.ones_like(aligned)))
-        return self._rounded(aligned - 0.5 * (misfit + shear), theta)
+        squares = misfit + factor.shear(scale, one) + slope
+        return self._rounded(evaluate(formulas.log_density, inputs) - 0.5 * squares, theta)
 
     def entropy(self) -> Tensor:
         """The differential entropy of μ and one triangle of Σ, in nats."""
@@ -262,7 +284,6 @@ class NormalInverseWishart(ClosedFormFamily):
             Input(self._kappa.value() + n, "identity"),
             Input(self._alpha.value() + 0.5 * n, "identity"),
             self._factor.expand(rows.shape[:-2]).updated(rows),
-            self._matrix() + rows.mT @ rows,
             self._validate_args,
         )
 
@@ -294,18 +315,11 @@ class NormalInverseWishart(ClosedFormFamily):
     def _df(self) -> Scaled:
         return 2 * self._alpha.positive() + (self.loc.shape[-1] - 1)
 
-    def _matrix(self, multiple: Scaled | None = None) -> Tensor:
-        """A multiple of Ψ, in the widest dtype. A given Ψ is not rebuilt from its factor."""
-        multiple = multiple or Scaled(torch.ones_like(self._alpha.raw))
-        if self._scale is None:
-            return self._factor.times(multiple)
-        return (Scaled(wide(self._scale)) * unsqueezed(unsqueezed(multiple))).value
-
     def _expected_covariance(self, multiple: Scaled | float = 1.0) -> Tensor:
         """A multiple of E Σ = Ψ/(v − D − 1)."""
         excess = self._alpha.positive().minus_one()
         exists = excess.mantissa > 0
-        matrix = self._matrix(0.5 / where(exists, excess, 1.0) * multiple)
+        matrix = self._factor.full(0.5 / where(exists, excess, 1.0) * multiple)
         diverged = torch.where(identity(matrix) == 1, math.inf, math.nan)
         return self._rounded(torch.where(exists[..., None, None], matrix, diverged))
 
@@ -338,12 +352,16 @@ class NormalInverseWishart(ClosedFormFamily):
         return self._rounded(values.sum() if total else values, y)
 
     def _kl(self, other: Self) -> Tensor:
-        aligned, df = super()._kl(other), self._df()
-        shift = self._factor.distance(
-            wide(other.loc) - wide(self.loc), df * other._kappa.positive()
-        )
-        shear = self._factor.shear(other._factor, df)
-        return self._rounded(aligned + 0.5 * (shift + shear), other.loc)
+        if self.event_shape != other.event_shape:
+            shapes = f"{list(self.event_shape)} and {list(other.event_shape)}"
+            raise ValueError(f"the distributions' event shapes must be equal, got {shapes}")
+        broadcast({"p": self.batch_shape, "q": other.batch_shape})
+        factor, df = self._factor, self._df()
+        scale, slope = other._factor.frozen(factor, df, other._df())
+        inputs = *self._operands(), other._kappa, other._alpha, scale.diagonal
+        shift = factor.distance(wide(other.loc) - wide(self.loc), df * other._kappa.positive())
+        squares = shift + factor.shear(scale, df) + slope
+        return self._rounded(evaluate(formulas.kl, inputs) + 0.5 * squares, other.loc)
 
 
 def _dimension(loc: Tensor, kappa: Tensor, df: Tensor, name: str, matrix: Tensor) -> int:
