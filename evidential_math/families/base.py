@@ -1,6 +1,6 @@
 """What every second-order family offers, and what the losses ask of it."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -40,6 +40,11 @@ class Family(Distribution):
 
     def marginals(self) -> dict[str, Scalar]:
         """The exact law of each part of θ, by name, with `cdf`, `icdf` and `interval`."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for samples of θ along axis 0; other axes are a batch."""
         raise NotImplementedError
 
     # The rest serves the losses.

@@ -14,6 +14,7 @@ from ..formulas import dirichlet as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..kernels.reference import widest
 from ..special import incomplete
+from . import fitting
 from .classes import ClassFamily
 from .predictives import Bernoulli
 from .scalar import Scalar, double, doubled, log_product
@@ -45,6 +46,21 @@ class Beta(ClassFamily, Scalar):
         self, concentration1: Any, concentration0: Any, validate_args: bool | None = None
     ) -> None:
         super().__init__(concentration1, concentration0, validate_args=validate_args)
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for n ≥ 2 samples of the probability, of shape [n, ...].
+
+        Raises:
+            ValueError: If a sample is not inside (0, 1), or an element's samples are all equal.
+
+        >>> Beta.fit([0.6, 0.7, 0.9]).mean
+        tensor(0.7360)
+        """
+        theta = fitting.as_samples(samples)
+        _checks.require_between("samples", theta, 0, 1, "strictly between 0 and 1")
+        pairs = torch.stack([double(theta), 1 - double(theta)], -1)
+        return cls(*fitting.dirichlet(pairs, theta).to(theta).unbind(-1))
 
     @property
     def concentration1(self) -> Tensor:

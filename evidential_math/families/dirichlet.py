@@ -11,11 +11,12 @@ from .. import _checks
 from ..formulas import dirichlet as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..special import scaled
+from . import fitting
 from .beta import Beta
 from .classes import ClassFamily
 from .marginals import Marginal
 from .predictives import Categorical
-from .scalar import Scalar, doubled
+from .scalar import Scalar, double, doubled
 
 
 class Dirichlet(ClassFamily):
@@ -54,6 +55,26 @@ class Dirichlet(ClassFamily):
         torch.Size([8, 4, 5])
         """
         return cls(concentration.movedim(dim, -1), validate_args)
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for n ≥ 2 probability vectors, of shape [n, ..., K].
+
+        Each vector is divided by its sum, which has to be within 1% of 1.
+
+        Raises:
+            ValueError: If a sample is not positive, or an element's samples are all equal.
+
+        >>> Dirichlet.fit([[0.2, 0.3, 0.5], [0.1, 0.5, 0.4], [0.3, 0.3, 0.4]]).mean
+        tensor([0.1944, 0.3658, 0.4398])
+        """
+        theta = fitting.as_samples(samples, "K")
+        if theta.shape[-1] < 2:
+            raise ValueError(f"samples must have K ≥ 2 classes, got shape {list(theta.shape)}")
+        _checks.require_positive("samples", theta)
+        total = theta.sum(-1)
+        _checks.require("the sum of a sample", total, (total - 1).abs() <= 0.01, "1")
+        return cls(fitting.dirichlet(double(theta), theta).to(theta))
 
     @property
     def concentration(self) -> Tensor:

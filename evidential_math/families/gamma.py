@@ -12,6 +12,7 @@ from .. import _checks
 from ..formulas import gamma as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..special import incomplete
+from . import fitting
 from .closed_form import ClosedFormFamily
 from .predictives import NegativeBinomial
 from .sampling import inside, log_gamma_draws, widened
@@ -40,6 +41,21 @@ class Gamma(ClosedFormFamily, Scalar):
 
     def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
         super().__init__(concentration, rate, validate_args=validate_args)
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for n ≥ 2 samples of the rate, of shape [n, ...].
+
+        Raises:
+            ValueError: If a sample is not positive, or an element's samples are all equal.
+
+        >>> q = Gamma.fit([1.0, 2.0, 4.0])
+        >>> q.concentration, q.rate
+        (tensor(3.4012), tensor(1.4577))
+        """
+        theta = fitting.as_samples(samples)
+        _checks.require_positive("samples", theta)
+        return cls(*(x.to(theta) for x in fitting.gamma(double(theta), "samples", theta)))
 
     @property
     def concentration(self) -> Tensor:

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from .. import _checks
 from ..formulas import normal_inverse_gamma as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..special.scaled import over_excess
+from . import fitting
 from .closed_form import ClosedFormFamily
 from .gamma import Gamma
 from .marginals import InverseGamma, Marginal
@@ -52,6 +54,23 @@ class NormalInverseGamma(ClosedFormFamily):
         self, gamma: Any, nu: Any, alpha: Any, beta: Any, validate_args: bool | None = None
     ) -> None:
         super().__init__(gamma, nu, alpha, beta, validate_args=validate_args)
+
+    @classmethod
+    def fit(cls, samples: Any) -> Self:
+        """The maximum-likelihood member for n ≥ 2 samples of (μ, σ²), of shape [n, ..., 2].
+
+        Raises:
+            ValueError: If a sample is not finite or its σ² is not positive, or if all the μ or all
+                the σ² of an element are equal.
+
+        >>> q = NormalInverseGamma.fit([[0.0, 1.0], [1.0, 0.5], [3.0, 0.25]])
+        >>> q.gamma, q.nu, q.alpha, q.beta
+        (tensor(2.), tensor(0.3000), tensor(3.4012), tensor(1.4577))
+        """
+        theta = fitting.as_samples(samples, "2")
+        _checks.require_finite("samples", theta)
+        _checks.require_positive("the samples of the variance", theta[..., 1])
+        return cls(*(x.to(theta) for x in fitting.normal_inverse_gamma(*double(theta).unbind(-1))))
 
     @property
     def gamma(self) -> Tensor:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, distributions
 
 from .._checks import readable
+from ..formulas import count_entropies, entropies
+from ..kernels.evaluate import evaluate
 from ..special import incomplete, scaled
-from ..special.gamma import digamma_half_step, log_gamma_half_step
+from ..special.gamma import log_gamma_half_step
 from ..special.ops import LOG_2PI
 from ..special.scaled import Scaled
 from .closed_form import ClosedFormFamily
@@ -98,26 +100,34 @@ class StudentT(ScalarPredictive, distributions.StudentT):
 
     def __init__(self, family: ClosedFormFamily) -> None:
         nu, self._alpha, beta = (x.positive() for x in family._inputs[1:])
-        self._square = beta / self._alpha * ((1 + nu) / nu)
-        super().__init__(family, 2 * self._alpha.value, family._like(), self._square.sqrt().value)
+        self._spread = beta * (1 + 1 / nu)
+        self._family, self.df, self.loc = family, 2 * self._alpha.value, family._like()
+        self.scale = (self._spread / self._alpha).sqrt().value
+        # torch's constructor checks this part regardless: it would wait for the device, and refuse
+        # a saturated α that rounds to 0.
+        self._chi2 = distributions.Chi2(self.df, validate_args=False)
+        distributions.Distribution.__init__(self, family.batch_shape, validate_args=False)
+
+    @property
+    def mean(self) -> Tensor:
+        """γ; nan for α ≤ ½."""
+        return torch.where(self.df > 1, self.loc, torch.nan)
 
     @property
     def variance(self) -> Tensor:
         """β(1 + ν)/((α − 1)ν); inf for ½ < α ≤ 1, and nan for α ≤ ½, as in torch."""
-        variance = scaled.over_excess(self._square * self._alpha, self._alpha.minus_one())
+        variance = scaled.over_excess(self._spread, self._alpha.minus_one())
         return torch.where(self.df > 1, variance, torch.nan)
 
     def entropy(self) -> Tensor:
         """½ ln(2πβ(1 + ν)/ν) + lnΓ(α) − lnΓ(α + ½) + (α + ½)(ψ(α + ½) − ψ(α))."""
-        alpha, step = self._alpha, digamma_half_step(self._alpha)
-        peak = 0.5 * (LOG_2PI + (self._square * (1 + 1 / alpha)).log()) + log_gamma_half_step(alpha)
-        return peak + step + scaled.over(0.5 * step, alpha)
+        return evaluate(entropies.normal_total, self._family._inputs[1:])
 
     def _standard(self) -> tuple[Tensor, Tensor, Scaled, Tensor]:
         """In float64: α, γ, the scale, and the density at the centre times the scale."""
         nu, alpha, beta = map(doubled, self._family._inputs[1:])
         peak = (-0.5 * (LOG_2PI + (1 / alpha).log1p().value) - log_gamma_half_step(alpha)).exp()
-        return alpha.value, double(self._like()), (beta / alpha * ((1 + nu) / nu)).sqrt(), peak
+        return alpha.value, double(self._like()), (beta / alpha * (1 + 1 / nu)).sqrt(), peak
 
     def _masses(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """ln P(y ≤ x), ln P(y > x) and P(y ≤ x) − ½, each with a small relative error."""
@@ -166,6 +176,10 @@ class NegativeBinomial(ScalarPredictive, distributions.NegativeBinomial):
     def variance(self) -> Tensor:
         return (self._alpha / self._beta * (1 + 1 / self._beta)).value
 
+    def entropy(self) -> Tensor:
+        """By quadrature, in bounded time at any rate; see `measures.total_entropy`."""
+        return count_entropies.integrate(count_entropies.total, *self._family._inputs)
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return torch.poisson(self._family.sample(torch.Size(sample_shape)))
 
@@ -176,6 +190,11 @@ class NegativeBinomial(ScalarPredictive, distributions.NegativeBinomial):
         following = torch.where(outside, 1.0, x.floor() + 1)
         w = torch.where(outside, x.detach() * math.inf, log_product(beta / alpha, following))
         return incomplete.log_tails(alpha.value, following, w)
+
+    def _log_mass(self, k: Tensor) -> Tensor:
+        """ln p(k), continued to every real k > 0."""
+        alpha, beta = map(doubled, self._family._inputs)
+        return incomplete.log_density(alpha.value, k, log_product(beta / alpha, k)) - k.log()
 
     def _cdf(self, x: Tensor) -> Tensor:
         return self._log_tails(x)[0].exp()

@@ -21,6 +21,7 @@ from torch.utils.checkpoint import checkpoint
 
 from .._checks import readable
 from .gamma import Step, log_gamma_remainder
+from .ops import horner
 from .scaled import Scaled
 
 # A shape b at which B/b is 1 to far within the rounding unit, so that a·exp(W) is Gamma(a, 1).
@@ -95,16 +96,23 @@ def _log_peak(a: Tensor, b: Tensor) -> Tensor:
 
 def _cumulant(p: Tensor, q: Tensor, s: Tensor) -> Tensor:
     """ln E exp(s(X − p)) for X ~ Bernoulli(p), given q = 1 − p."""
-    return (q * (-p * s).expm1() + p * (q * s).expm1()).log1p()
+    direct = (q * (-p * s).expm1() + p * (q * s).expm1()).log1p()
+    # Its terms cancel near 0, where the first cumulants of X take over.
+    near, variance, skew = s.abs() < 1e-3, p * q, q - p
+    cumulants = skew * (1 - 12 * variance) / 120, (1 - 6 * variance) / 24, skew / 6, 0.5
+    t = torch.where(near, s, 0.0)
+    return torch.where(near, variance * t * t * horner(cumulants, t), direct)
 
 
 def _drop(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
     """How far the log-density at w lies below its peak."""
     n = a + b
     p, q = a / n, b / n
-    far = torch.maximum(-p * w, q * w) > 200  # one exponential alone counts, and might overflow
-    dominant = torch.where(w < 0, -a * w - n * (a / b).log1p(), b * w - n * (b / a).log1p())
-    return torch.where(far, dominant, n * _cumulant(p, q, torch.where(far, 0.0, w)))
+    far = torch.maximum(-p * w, q * w) > 200  # an exponential might overflow
+    log_odds = w + (a / b).log()
+    line = torch.where(log_odds < 0, -a * w - n * (a / b).log1p(), b * w - n * (b / a).log1p())
+    asymptote = line - n * logsigmoid(torch.where(log_odds < 0, -log_odds, log_odds))
+    return torch.where(far, asymptote, n * _cumulant(p, q, torch.where(far, 0.0, w)))
 
 
 def _shape_at(a: Tensor, b: Tensor, w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -179,7 +187,11 @@ class _Law:
         small, near = a < 1, w
         # Each method gets harmless arguments where it is not used, or its gradient would be NaN.
         if _occurs(~small):
-            safe = torch.where(small, 1.0, a), b, torch.where(small, 0.0, w)
+            safe = (
+                torch.where(small, 1.0, a),
+                torch.where(small, 1.0, b),
+                torch.where(small, 0.0, w),
+            )
             near = self.log_peak - _drop(*safe) + _log_mills_ratio(*safe)
         if self._norms is not None and _occurs(small):
             series = _series(*(torch.where(small, v, 0.5) for v in (a, b, w)))
@@ -230,4 +242,5 @@ class _LowerQuantile(torch.autograd.Function):
         a, b, w = ctx.saved_tensors
         log_cdf, pull_back = torch.func.vjp(lambda a, b: _Law(a, b).log_tails(w)[0], a, b)[:2]
         d_log_p = upstream * (log_cdf - log_density(a, b, w)).exp()
-        return *pull_back(-d_log_p), d_log_p
+        d_a, d_b = pull_back(torch.ones_like(w))  # scaled afterwards, or a large w would overflow
+        return -d_log_p * d_a, -d_log_p * d_b, d_log_p

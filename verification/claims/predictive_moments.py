@@ -1,0 +1,71 @@
+"""The mean and the variance of each scalar predictive, and the entropy of Student's t."""
+
+from collections.abc import Iterator
+
+import sympy as sp
+from scipy import stats
+
+from ..algebra import Expr, simplest
+from ..models import FAMILIES
+from ..models.base import Array, Model
+from ..models.integrals import over_unit_interval
+from ..quantities import Quantity, Trial, alpha_above
+from ..routes import closed_form
+
+
+def _moments(model: Model) -> list[Expr]:
+    """From the likelihood's own mean and variance, by the laws of total expectation and variance."""
+    mean, *rest = model.symbols["theta"]
+    variance = rest[0] if rest else mean * (1 - mean) if model.name == "beta" else mean
+    first = model.expectation(mean)
+    return [first, model.expectation(variance + mean**2) - first**2]
+
+
+def _moment_estimates(trial: Trial, results: list[float]) -> Iterator[tuple[Array, float]]:
+    y, twin = (trial.model.observe(theta, trial.rng) for theta in (trial.theta, trial.twin))
+    return zip((1.0 * y, (y - twin) ** 2 / 2), results, strict=True)
+
+
+def _entropy(model: Model) -> list[Expr]:
+    """−d/dt ln ∫p(y)^(1 + t) dy at t = 0, with (y − γ)² = Ωu/(ν(1 − u)) on each side of γ."""
+    (gamma, nu, _, beta), (y,) = model.symbols["q"], model.symbols["y"]
+    t, u = sp.symbols("t u", cls=sp.Dummy, positive=True)
+    square = 2 * beta * (1 + nu) / nu * u / (1 - u)
+    residual = sp.Dummy(positive=True)
+    log_density = model.log_expectation_of_exp(model.log_likelihood(y)).subs(y, gamma + residual)
+    log_density = log_density.replace(sp.log, lambda x: sp.log(simplest(x)))
+    log_jacobian = sp.log(simplest(square.diff(u))) - sp.log(square) / 2
+    integrand = (1 + t) * log_density.subs(residual**2, square) + log_jacobian
+    return [-over_unit_interval(integrand, u).diff(t).subs(t, 0)]
+
+
+def _entropy_estimate(trial: Trial, results: list[float]) -> list[tuple[Array, float]]:
+    gamma, nu, alpha, beta = trial.of("q")
+    y = trial.model.observe(trial.theta, trial.rng)
+    scale = (beta * (1 + nu) / (alpha * nu)) ** 0.5
+    return [(-stats.t.logpdf(y, 2 * alpha, gamma, scale), results[0])]
+
+
+_MOMENTS = Quantity(
+    "predictive-moments",
+    "mean and variance of the predictive",
+    (),
+    _moments,
+    lambda model, x: [(p := model.argument("q", x).predictive()).mean, p.variance],
+    _moment_estimates,
+    r"\mathbb{E}\,y, \quad \mathbb{E}\,y^2 - (\mathbb{E}\,y)^2",
+    exists=alpha_above(1),
+)
+_ENTROPY = Quantity(
+    "predictive-entropy",
+    "entropy of the predictive",
+    (),
+    _entropy,
+    lambda model, x: [model.argument("q", x).predictive().entropy()],
+    _entropy_estimate,
+    r"-\mathbb{E} \ln p(y)",
+)
+
+for _name in ("beta", "nig", "gamma"):
+    closed_form(_MOMENTS, FAMILIES[_name])
+closed_form(_ENTROPY, FAMILIES["nig"])
