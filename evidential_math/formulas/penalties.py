@@ -6,7 +6,7 @@
 from ..special import gamma, ops, scaled
 from ..special.gamma import Step, trigamma_remainder
 from ..special.links import Positive
-from ..special.ops import Real, class_count, class_index, maximum, where
+from ..special.ops import Real, class_count, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
 from . import dirichlet
 from .definition import Result, formula
@@ -17,7 +17,7 @@ from .dirichlet import _label
 def masked_kl(a: Scaled, y: Real) -> Result:
     """KL(Dirichlet(ã) ‖ Dirichlet(1, ..., 1))."""
     chosen, valid = _label(a, y)
-    ones = Scaled(0 * class_index(a.mantissa) + 1)
+    ones = Scaled(0 * a.mantissa + 1)
     value, (d_a, _) = dirichlet.kl.function(scaled.where(chosen, 1.0, a), ones)
     return value * valid, (where(chosen, 0.0, d_a * valid), None)
 

@@ -11,6 +11,7 @@ from .classification import (
     Tsiligkaridis2021,
 )
 from .fusion import fuse
+from .multivariate import Malinin2020, MeinertLavin2021
 from .posterior_networks import Charpentier2020, Charpentier2022, Kotelevskii2023
 from .regression import Amini2020, Liu2021, Ma2021, Meinert2023, Oh2022, Pandey2023
 
@@ -26,7 +27,9 @@ __all__ = [
     "Ma2021",
     "Malinin2018",
     "Malinin2019",
+    "Malinin2020",
     "Meinert2023",
+    "MeinertLavin2021",
     "Method",
     "Oh2022",
     "Pandey2023",

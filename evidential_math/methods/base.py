@@ -11,6 +11,7 @@ from .._weighting import weigh
 from ..families.base import Family
 from ..families.closed_form import ClosedFormFamily
 from ..families.dirichlet import ClassFamily
+from ..families.normal_inverse_wishart import NormalInverseWishart
 from ..kernels.evaluate import Input
 from ..losses import Reduction
 from ..regularizers import _as_dirichlet, _require_family, _require_nonnegative
@@ -151,10 +152,17 @@ def per_element(name: str, x: Any, q: Family) -> Tensor:
 
 def _harmless(q: Family, kept: Tensor) -> Family:
     """q with ordinary parameters where it is dropped, since 0 times an overflow is NaN."""
-    if not isinstance(q, ClosedFormFamily):
-        return q
-    inputs = []
-    for raw, link in q._inputs:
-        where = kept.reshape(kept.shape + (1,) * (raw.dim() - kept.dim()))
-        inputs.append(Input(torch.where(where, raw, 2.0), link))
-    return q._from_inputs(inputs, q._validate_args)
+
+    def replaced(x: Tensor, other: float = 2.0) -> Tensor:
+        return torch.where(kept.reshape(kept.shape + (1,) * (x.dim() - kept.dim())), x, other)
+
+    def held(x: Input) -> Input:
+        return Input(replaced(x.raw), x.link)
+
+    if isinstance(q, NormalInverseWishart):
+        unit, diagonal = q._factor.unit, q._factor.diagonal
+        parameters = held(q._kappa), held(q._alpha), held(diagonal), replaced(unit, 0.0)
+        return q._from_head(replaced(q.loc), *parameters)
+    if isinstance(q, ClosedFormFamily):
+        return q._from_inputs([held(x) for x in q._inputs], q._validate_args)
+    return q

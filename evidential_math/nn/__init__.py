@@ -9,7 +9,13 @@ from .first_order import (
     NormalHead,
     PoissonHead,
 )
-from .heads import BetaHead, DirichletHead, GammaHead, NormalInverseGammaHead
+from .heads import (
+    BetaHead,
+    DirichletHead,
+    GammaHead,
+    NormalInverseGammaHead,
+    NormalInverseWishartHead,
+)
 
 __all__ = [
     "BernoulliHead",
@@ -23,6 +29,7 @@ __all__ = [
     "NaturalPosteriorHead",
     "NormalHead",
     "NormalInverseGammaHead",
+    "NormalInverseWishartHead",
     "PoissonHead",
     "PosteriorNetworkHead",
 ]

@@ -1,13 +1,17 @@
 """A head for each second-order family."""
 
+import math
+
 from torch import Tensor
 
 from ..families.beta import Beta
 from ..families.dirichlet import Dirichlet
+from ..families.factors import wide
 from ..families.gamma import Gamma
 from ..families.normal_inverse_gamma import NormalInverseGamma
+from ..families.normal_inverse_wishart import NormalInverseWishart
 from ..kernels.evaluate import Input
-from .base import Activation, Head, ScalarHead, link_of, require_size
+from .base import Activation, Head, ScalarHead, link_of, require_size, strictly_lower
 
 
 class DirichletHead(Head):
@@ -140,3 +144,57 @@ class GammaHead(ScalarHead):
     def forward(self, features: Tensor) -> Gamma:
         pairs = zip(self._blocks(features), self._links, strict=True)
         return Gamma._from_inputs([Input(z, link) for z, link in pairs])
+
+
+class NormalInverseWishartHead(Head):
+    """Predicts a `NormalInverseWishart` for targets [..., D].
+
+    The raw outputs are m, then s (D each), then row by row what lies below the diagonal of a lower
+    triangular U whose diagonal is 1, then z₁ and z₂. With G = U·diag(f(s)), the parameters are
+    loc = m, scale = GGᵀ, df = D − 1 + 2(lower_bound + f(z₁)) and kappa = f(z₂).
+
+    Args:
+        in_features: As for `Head`.
+        dimensions: D.
+        activation: f, which is ``"softplus"`` or ``"exp"``.
+        lower_bound: That of (df − D + 1)/2: 1, which keeps the covariances finite, or 0.
+        df_per_kappa: ρ > 0. The inner loss cannot tell kappa from the size of the scale. With ρ
+            there is no z₂: kappa = df/ρ and scale = df·GGᵀ, as in Meinert and Lavin (2021).
+        dim: As for `Head`.
+
+    >>> import torch
+    >>> NormalInverseWishartHead(16, dimensions=2)(torch.randn(8, 16)).scale.shape
+    torch.Size([8, 2, 2])
+    """
+
+    def __init__(
+        self,
+        in_features: int | None,
+        dimensions: int,
+        *,
+        activation: Activation = "softplus",
+        lower_bound: int = 1,
+        df_per_kappa: float | None = None,
+        dim: int = -1,
+    ) -> None:
+        if df_per_kappa is not None and not 0 < df_per_kappa < math.inf:
+            raise ValueError(f"df_per_kappa must be positive and finite, got {df_per_kappa}")
+        size = require_size("dimensions", dimensions)
+        super().__init__(in_features, size * (size + 3) // 2 + 1 + (df_per_kappa is None), dim)
+        self.dimensions, self.df_per_kappa = size, df_per_kappa
+        self._link, self._df_link = link_of(activation), link_of(activation, lower_bound)
+
+    def forward(self, features: Tensor) -> NormalInverseWishart:
+        size = self.dimensions
+        loc, s, below, z = self._raw(features).tensor_split(
+            [size, 2 * size, size * (size + 3) // 2], -1
+        )
+        alpha, diagonal = Input(wide(z[..., 0]), self._df_link), Input(wide(s), self._link)
+        if self.df_per_kappa is None:
+            kappa = Input(z[..., 1], self._link)
+        else:
+            log_df = (2 * alpha.positive() + (size - 1)).log()
+            kappa = Input(log_df - math.log(self.df_per_kappa), "exp")
+            diagonal = Input(diagonal.positive().log() + 0.5 * log_df.unsqueeze(-1), "exp")
+        lower = strictly_lower(below, size)
+        return NormalInverseWishart._from_head(loc, kappa, alpha, diagonal, lower)

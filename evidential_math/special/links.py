@@ -40,9 +40,14 @@ def _cutoff(z: Real) -> float:
     return 37.0 if is_double(z) else 17.0
 
 
+def _beyond(z: Real, core: Real) -> Real:
+    """z − core. Autograd would add and subtract its gradient, and so swamp the mantissa's."""
+    return where(z == core, 0.0, z - core)
+
+
 def _exp(z: Real) -> tuple[Scaled, Real]:
     core = minimum(maximum(z, -_cutoff(z)), _cutoff(z))
-    return Scaled(exp(core), z - core), 1.0
+    return Scaled(exp(core), _beyond(z, core)), 1.0
 
 
 def _softplus(z: Real) -> tuple[Scaled, Real]:
@@ -51,4 +56,4 @@ def _softplus(z: Real) -> tuple[Scaled, Real]:
     small = exp(where(positive, -core, core))
     mantissa = where(positive, core, 0.0) + log1p(small)
     sigmoid = where(positive, 1.0, small) / (1 + small)
-    return Scaled(mantissa, z - core), sigmoid / mantissa
+    return Scaled(mantissa, _beyond(z, core)), sigmoid / mantissa

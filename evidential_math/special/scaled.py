@@ -68,9 +68,14 @@ class Scaled:
         a, b = self.mantissa, other.mantissa
         if self.exponent is None and other.exponent is None:
             return Scaled(a + b)
+        # The sum takes the larger exponent, but never that of a zero. Python numbers are told
+        # apart here, since a kernel has no boolean constants.
+        fixed_a, fixed_b = isinstance(a, (float, int)), isinstance(b, (float, int))
+        if (fixed_a and a == 0) or (fixed_b and b == 0):
+            return other if fixed_a and a == 0 else self
         s, t = _exponent(self), _exponent(other)
-        # The sum takes the larger exponent, but never that of a zero.
-        first = ((s >= t) & (a != 0)) | (b == 0)
+        first = s >= t if fixed_a else (s >= t) & (a != 0)
+        first = first if fixed_b else first | (b == 0)
         shrink = ops.exp(ops.minimum(ops.where(first, t - s, s - t), 0.0))
         return Scaled(ops.where(first, a + shrink * b, shrink * a + b), ops.where(first, s, t))
 

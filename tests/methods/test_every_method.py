@@ -1,0 +1,93 @@
+"""What holds for every method. The verification compares their values with mpmath's."""
+
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import evidential_math as em
+
+
+def test_every_method_is_verified():
+    from evidential_math.verification.claims.methods import OBJECTIVES
+
+    names = set(em.methods.__all__) - {"Method", "fuse"}
+    assert len(names) >= 18
+    assert names == set(OBJECTIVES)
+
+
+def test_every_term_is_reduced_over_the_same_elements(case):
+    raw, y = case.draw(5, 3)
+    q, weight = case.bare(raw), torch.rand(5, 1, dtype=torch.float64)
+    each, mean = case.terms(q, y, reduction="none"), case.terms(q, y)
+    total = case.terms(q, y, sample_weight=weight, reduction="sum")
+    weighted = case.terms(q, y, sample_weight=weight)
+    for name, values in each.items():
+        assert values.shape == (5, 3)
+        assert_close(mean[name], values.mean())
+        assert_close(total[name], (weight * values).sum())
+        assert_close(weighted[name], total[name] / (3 * weight.sum()))
+    assert_close(case(q, y), sum(mean.values()))
+
+
+def test_a_dropped_element_may_hold_anything(case):
+    raw, y = case.draw(6)
+    mask = torch.tensor([True, False, True, True, False, True])
+    expected = case(case.bare(raw[mask]), y[mask])
+    y[~mask] = math.nan if y.is_floating_point() else -7
+    saturated = raw - 1e4 * (torch.arange(6) == 1).unsqueeze(-1) * (case.kind != em.methods.Ma2021)
+    value = case(case.bare(saturated), y, mask=mask)
+    assert_close(value, expected)
+    assert_close(*[torch.autograd.grad(x, raw) for x in (value, expected)])
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_nothing_kept_gives_zero(case, rows):
+    raw, y = case.draw(rows)
+    value = case(case.bare(raw), y, mask=torch.zeros(rows, dtype=torch.bool) if rows else None)
+    assert value == 0
+    assert not torch.autograd.grad(value, raw)[0].any()
+
+
+def test_class_weights_and_ignored_labels(case):
+    raw, y = case.draw(8)
+    q = case.bare(raw)
+    if case.family not in (em.Dirichlet, em.Beta):
+        with pytest.raises(ValueError, match="class_weight needs a family over classes"):
+            case(q, y, class_weight=[1.0, 2.0])
+        return
+    weights = 1.0 + torch.arange(case.size or 2)
+    assert_close(case(q, y, class_weight=weights), case(q, y, sample_weight=weights[y]))
+    assert_close(case(q, torch.where(y == 0, -100, y)), case(q, y, mask=y != 0))
+
+
+def test_a_scalar_q_takes_any_number_of_targets(case):
+    raw, y = case.draw(4)
+    q, inputs = case.arguments(case.bare(raw[0]))
+    inputs = case.arguments(case.bare(raw))[1]
+    assert_close(case.method(q, y, **inputs), case(case.bare(raw[0].expand(4, -1)), y))
+
+
+def test_targets_do_not_broadcast(case):
+    raw, y = case.draw(4)
+    with pytest.raises(ValueError, match=r"y has shape \[4.*batch shape \[4, 1\]"):
+        case(case.bare(raw[:, None]), y)
+
+
+def test_float32_stays_finite_and_float32_at_saturation(case):
+    raw, y = case.draw(32, dtype=torch.float32)
+    value = case(case.bare(8 * raw), y)
+    assert value.dtype == torch.float32
+    assert_close(value, case(case.bare(8 * raw.double()), y).float(), rtol=1e-4, atol=0)
+    assert torch.autograd.grad(value, raw)[0].isfinite().all()
+
+
+def test_settings_are_checked_and_shown(case):
+    for name in vars(case.method):
+        if name.endswith("weight"):
+            assert f"{name}=" in repr(case.method)
+            with pytest.raises(ValueError, match=f"{name} must .* got -1"):
+                case.kind(**case.settings | {name: -1})
+    with pytest.raises(TypeError, match="must be an evidential_math"):
+        case(torch.distributions.Normal(0.0, 1.0), 0)

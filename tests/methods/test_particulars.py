@@ -1,0 +1,127 @@
+"""Reference values, and what only some methods have."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import evidential_math as em
+from evidential_math import methods
+
+A = em.Dirichlet(torch.tensor([2.0, 3.0, 5.0], dtype=torch.float64))
+FLAT = em.Dirichlet([1.0, 1.0, 1.0])
+NIG = em.NormalInverseGamma(torch.tensor(0.5, dtype=torch.float64), 2.0, 3.0, 1.5)
+NIW = em.NormalInverseWishart(
+    torch.tensor([0.3, -0.2], dtype=torch.float64), 2.0, 7.0, [[2.0, 0.5], [0.5, 1.0]]
+)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda: methods.Sensoy2018()(A, 0, epoch=0), 1.036363636),
+        (lambda: methods.Sensoy2018()(A, 0, epoch=5), 1.036363636 + 1.066445187 / 2),
+        (lambda: methods.Sensoy2018(annealing_epochs=0, loss="outer")(A, 0), 2.895413441),
+        (lambda: methods.Sensoy2018(loss="inner")(A, 0, epoch=torch.tensor(0)), math.log(5)),
+        (lambda: methods.Malinin2019()(A, 0, ood=FLAT), 1.751179141),
+        (lambda: methods.Amini2020(0.01)(NIG, 1.7), 1.788288298 + 0.084),
+        (lambda: methods.Oh2022()(NIG, 1.7), 1.788288298 + 8.4e-4 + 1.2 * 0.75**0.5),
+        (lambda: methods.Charpentier2022()(NIG, 1.7), 2.350278920 - 1.221180278e-5),
+        (lambda: methods.MeinertLavin2021()(NIW, [1.0, 0.5]), 2.000354098),
+    ],
+)
+def test_reference_values(call, expected):
+    assert call().item() == pytest.approx(expected, abs=2e-9)
+
+
+def test_a_nig_is_a_wishart_of_one_dimension():
+    z, y = torch.randn(4, 4), torch.randn(4)
+    q = em.nn.NormalInverseGammaHead(None)(z)
+    twin = em.NormalInverseWishart(q.gamma[:, None], q.nu, 2 * q.alpha, 2 * q.beta[:, None, None])
+    method = methods.Malinin2020(target_mean=[0.4], target_variance=[3.0], annealing_steps=0)
+    assert_close(method.terms(q, y, ood=q), method.terms(twin, y[:, None], ood=twin))
+
+
+def test_the_ood_term_is_a_mean_over_its_own_batch():
+    method, ood = methods.Huseljic2020(ood_weight=0.5), 1 + torch.rand(7, 3)
+    expected = 0.5 * em.regularizers.reverse_kl(em.Dirichlet(ood)).mean()
+    assert_close(method.terms(FLAT, 0, ood=em.Dirichlet(ood))["ood"], expected)
+    assert method.terms(FLAT, 0, ood=em.Dirichlet(ood[:0]))["ood"] == 0
+
+
+@pytest.mark.parametrize("family", [em.Dirichlet, em.Beta])
+def test_soft_labels_where_every_term_has_them(family):
+    a, y = 1 + torch.rand(5, 2), torch.rand(5, 2).softmax(-1)
+    q, y = (family(a), y) if family is em.Dirichlet else (family(*a.T), y[:, 1])
+    options = {"class_weight": [1.0, 3.0], "mask": torch.arange(5) > 0}
+    value = methods.Charpentier2020(entropy_weight=0.1)(q, y, **options)
+    assert_close(value, em.outer_loss(q, y, entropy_weight=0.1, **options))
+
+
+def test_a_weight_of_zero_drops_a_term_that_overflows():
+    q = em.nn.NormalInverseGammaHead(None, activation="exp")(torch.tensor([0.0, 200.0, 0.0, 0.0]))
+    assert methods.Amini2020(1.0)(q, 1.0) == math.inf
+    assert_close(methods.Amini2020(0.0)(q, 1.0), em.inner_loss(q, 1.0))
+
+
+def test_fusion_does_not_depend_on_the_order():
+    def parameters(q):
+        return [q.gamma, q.nu, q.alpha, q.beta]
+
+    members = [em.nn.NormalInverseGammaHead(None)(torch.randn(5, 4)) for _ in range(3)]
+    expected = parameters(methods.fuse(members))
+    for a, b, c in itertools.permutations(members):
+        assert_close(parameters(methods.fuse([a, methods.fuse([b, c])])), expected)
+
+
+def test_fusion_of_saturated_heads():
+    raw = torch.tensor([[0.3, 200.0, 0.0, 0.0], [5.0, -200.0, 0.0, 0.0]], requires_grad=True)
+    q = methods.fuse([em.nn.NormalInverseGammaHead(None, activation="exp")(z) for z in raw])
+    value = em.inner_loss(q, 1.0)
+    assert_close(value, em.inner_loss(em.NormalInverseGamma(0.3, 1e30, 4.5, 2.0), 1.0))
+    assert torch.autograd.grad(value, raw)[0].isfinite().all()
+
+
+def test_a_head_and_a_method_compile_as_one_graph():
+    head, method = em.nn.DirichletHead(4, 3), methods.Sensoy2018()
+    x, y = torch.randn(6, 4), torch.tensor([0, 1, 2, -100, 1, 0])
+
+    def step(epoch):
+        return method(head(x), y, epoch=epoch)
+
+    compiled = torch.compile(step, backend="eager", fullgraph=True)
+    values = compiled(torch.tensor(4)), step(4)
+    assert_close(*values)
+    assert_close(*[torch.autograd.grad(value, head.linear.weight) for value in values])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: methods.Sensoy2018()(A, 0), "needs epoch="),
+        (lambda: methods.Sensoy2018(loss="mse"), "loss .* got 'mse'"),
+        (lambda: methods.Amini2020()(NIG, 0.0, epoch=1), "unexpected keyword argument 'epoch'"),
+        (lambda: methods.Amini2020()(NIG, 0.0, reduction="avg"), "reduction .* got 'avg'"),
+        (lambda: methods.Amini2020()(A, 0), "NormalInverseGamma, got .*Dirichlet"),
+        (lambda: methods.Liu2021(), "mae_weight"),
+        (lambda: methods.Malinin2019()(A, 0), "'ood'"),
+        (lambda: methods.Malinin2019()(A, 0, ood=em.Beta(1, 1)), r"\[2\], but q has \[3\]"),
+        (lambda: methods.Malinin2018(smoothing=0.5)(A, 0, ood=A), "below 1/K = 1/3, got 0.5"),
+        (lambda: methods.Pandey2023()(NIG, 0.0, distance=-1.0), "distance .* got -1"),
+        (lambda: methods.Pandey2023()(NIG, 0.0, distance=[1.0]), r"distance has shape \[1\]"),
+        (lambda: methods.Ma2021()(NIG, 0.0), "sequence of predictions"),
+        (lambda: methods.fuse([NIG, NIG.expand((2,))]), r"one batch shape, got \[\[\], \[2\]\]"),
+        (lambda: methods.Malinin2020(target_mean=0, target_variance=0), "target_variance .* 0"),
+        (
+            lambda: methods.Bao2021()(
+                em.nn.DirichletHead(None, 2, lower_bound=0)(torch.ones(2)), 0, epoch=0
+            ),
+            "lower_bound=0",
+        ),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
