@@ -209,8 +209,9 @@ def wasserstein_decomposition(q: Family) -> Decomposition:
     [0, 1 − 1/K]. The parts do not add up to the total.
 
     Nothing is sampled. The aleatoric part is a quadrature, with an absolute error below 1e-9 in
-    float64, and the epistemic part a search among quantiles, with a relative error below 1e-9.
-    Only the first derivatives of the latter are exact.
+    float64, and the epistemic part a search among quantiles, with a relative error below 1e-9;
+    both are checked for concentrations from 0.05 to 1e6. Only the first derivatives of the
+    epistemic part are exact.
 
     >>> import evidential_math as em
     >>> wasserstein_decomposition(em.Dirichlet([2.0, 3.0, 5.0]))

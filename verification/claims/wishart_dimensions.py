@@ -1,0 +1,166 @@
+"""The NIW up to D = 16, beyond SymPy's reach, against the matrix formulas in mpmath."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from mpmath import mp
+from torch.distributions import kl_divergence
+
+import evidential_math as em
+
+from .. import strategies
+from ..claim import Evidence, Settings, claim
+from ..contract import BOUNDS, DTYPES
+from ..models.base import Array
+from ..models.normal_inverse_wishart import MAX_CONDITION, draw_scale
+from ..search import counterexample
+from .measures import RELATIVE
+
+_NAMES = ("inner loss", "outer loss", "entropy", "KL", "log-density", "mutual information")
+
+
+def _cholesky(matrix: Array) -> Array:
+    tril = np.full(matrix.shape, mp.zero, object)
+    for i, j in zip(*np.tril_indices(len(matrix)), strict=True):
+        rest = matrix[i, j] - mp.fdot(tril[i, :j], tril[j, :j])
+        tril[i, j] = mp.sqrt(rest) if i == j else rest / tril[j, j]
+    return tril
+
+
+def _quadratic(tril: Array, *vectors: Array) -> Any:
+    """Σxᵀ(LLᵀ)⁻¹x."""
+    solved = []
+    for x in vectors:
+        z: list[Any] = []
+        for i, row in enumerate(tril):
+            z.append((x[i] - mp.fdot(row[:i], z)) / row[i])
+        solved += z
+    return mp.fdot(solved, solved)
+
+
+def textbook(arguments: Sequence[Array]) -> list[Any]:
+    """Each quantity of `_NAMES`, for two members and y. The value of θ is (y, Ψ₀)."""
+    m, kappa, v, scale, m0, kappa0, v0, scale0, y = (x[()] for x in arguments)
+    d, tril, tril0 = mp.mpf(len(m)), _cholesky(scale), _cholesky(scale0)
+    log_det, log_det0 = (2 * mp.log(mp.fprod(x.diagonal())) for x in (tril, tril0))
+    log_gamma, log_gamma0 = (
+        d * (d - 1) / 4 * mp.log(mp.pi) + mp.fsum(mp.loggamma((x - j) / 2) for j in range(len(m)))
+        for x in (v, v0)
+    )
+    psi = mp.fsum(mp.psi(0, (v - j) / 2) for j in range(len(m)))
+    log_variance = log_det - d * mp.log(2) - psi  # E ln|Σ|
+    log_norm = d / 2 * mp.log(2 * mp.pi / kappa) + v / 2 * (d * mp.log(2) - log_det) + log_gamma
+    low, high, misfit = (v - d + 1) / 2, (v + 1) / 2, _quadratic(tril, y - m)
+    peak = (
+        mp.loggamma(low) - mp.loggamma(high) + (d * mp.log(mp.pi * (1 + 1 / kappa)) + log_det) / 2
+    )
+    aleatoric = (d * mp.log(2 * mp.pi * mp.e) + log_variance) / 2
+    kl = (
+        kappa0 * v * _quadratic(tril, m0 - m) + d * (kappa0 / kappa - mp.log(kappa0 / kappa) - 1)
+        + v * (_quadratic(tril, *tril0.T) - d) + v0 * (log_det - log_det0) + (v - v0) * psi
+    )  # fmt: skip
+    squares = kappa * _quadratic(tril0, y - m) + _quadratic(tril0, *tril.T)
+    return [
+        peak + high * mp.log1p(misfit * kappa / (1 + kappa)),
+        (v * misfit + d / kappa + log_variance + d * mp.log(2 * mp.pi)) / 2,
+        log_norm + (v + d + 2) / 2 * log_variance + (v + 1) * d / 2,
+        kl / 2 + log_gamma0 - log_gamma,
+        -log_norm - ((v + d + 2) * log_det0 + squares) / 2,
+        peak + high * (mp.psi(0, high) - mp.psi(0, low)) - aleatoric,
+    ]
+
+
+def _library(arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    m, kappa, v, scale, m0, kappa0, v0, scale0, y = arguments
+    q = em.NormalInverseWishart(m, kappa, v, scale)
+    return [
+        *(em.inner_loss(q, y), em.outer_loss(q, y), q.entropy()),
+        kl_divergence(q, em.NormalInverseWishart(m0, kappa0, v0, scale0)),
+        q.log_prob(torch.cat([y.unsqueeze(0), scale0])),
+        em.measures.mutual_information(q),
+    ]
+
+
+@st.composite
+def _cases(draw: st.DrawFn, sizes: Sequence[int]) -> tuple[list[Array], int]:
+    """The arguments, as float32 holds them, and a seed for a direction."""
+    size, seed = draw(st.sampled_from(sizes)), draw(st.integers(0, 2**16))
+    rng, arguments = np.random.default_rng(seed), []
+    for _ in range(2):
+        scale = draw_scale(draw, size, strategies.SMALLEST, strategies.LARGEST)
+        arguments += [draw(strategies.real()) * rng.uniform(-1, 1, size)]
+        arguments += [draw(strategies.positive()), size - 1 + draw(strategies.positive(1e-5))]
+        arguments += [(scale + scale.T) / 2]
+    if draw(st.booleans()):  # where the KL divergence cancels
+        arguments[4:] = [x * draw(strategies.near(1.0, 1, 2)) for x in arguments[:4]]
+    arguments.append(arguments[0] + draw(strategies.real()) * rng.uniform(-1, 1, size))
+    return [np.float32(x).astype(float) for x in arguments], seed
+
+
+def _errors(arguments: list[Array], seed: int, device: str) -> Iterator[tuple[str, float, float]]:
+    """The name, size and bound of each error, in eps."""
+    rng, step = np.random.default_rng(seed), mp.mpf(2) ** -130
+    signs = [rng.uniform(-1, 1, np.shape(x)) for x in arguments]
+    moves = [x * (s + s.T) / 2 for x, s in zip(arguments, signs, strict=True)]
+    with mp.workdps(110):
+        exactly = np.vectorize(mp.mpf, otypes=[object])
+        point = [exactly(x) for x in arguments]
+        moved = [np.asarray(x + exactly(dx) * step) for x, dx in zip(point, moves, strict=True)]
+        exact = textbook(point)
+        slopes = [(after - f) / step for after, f in zip(textbook(moved), exact, strict=True)]
+
+    for dtype in DTYPES:
+        leaves = [torch.tensor(x, dtype=dtype, device=device).requires_grad_() for x in arguments]
+        eps = torch.finfo(dtype).eps
+        for name, result, f, slope in zip(_NAMES, _library(leaves), exact, slopes, strict=True):
+            if abs(f) > 1e-4 * torch.finfo(dtype).max:
+                continue
+            gradients = torch.autograd.grad(
+                result, leaves, retain_graph=True, materialize_grads=True
+            )
+            arrays = [g.double().numpy(force=True) for g in gradients]
+            if not all(np.isfinite(g).all() for g in arrays) and dtype == torch.float32:
+                continue  # a derivative overflows; float64 is held to the same inputs
+            changes = sum(np.abs(g * x).sum() for g, x in zip(arrays, arguments, strict=True))
+            scale, bound = max(1, abs(f), changes), BOUNDS["value"]
+            if name == "mutual information":
+                scale, bound = f, RELATIVE
+            yield f"{name} in {dtype}", float(abs(result.item() - f) / (eps * scale)), bound
+            ours = sum((g * dx).sum() for g, dx in zip(arrays, moves, strict=True))
+            # The slopes of these two are differences of terms of the size of v.
+            scale = max(1, changes, float(arguments[2]) * (name in ("KL", "log-density")))
+            bound = BOUNDS["gradient"] * (MAX_CONDITION if dtype == torch.float64 else 1)
+            yield f"slope of the {name} in {dtype}", float(abs(ours - slope) / (eps * scale)), bound
+
+
+@claim(
+    "closed-form.niw.dimensions",
+    "The library",
+    "The normal-inverse-Wishart's losses, entropy, KL, density and mutual information keep their "
+    "accuracy up to D = 16, at condition numbers up to 1e4.",
+)
+def dimensions(settings: Settings) -> Iterator[Evidence]:
+    worst = {"value": 0.0, "slope": 0.0}
+
+    def test(case: tuple[list[Array], int]) -> None:
+        for name, size, bound in _errors(*case, settings.device):
+            part = "slope" if name.startswith("slope") else "value"
+            worst[part] = max(worst[part], size)
+            assert size <= bound, f"At {case[0]}, the {name} is off by {size:.3g} eps"
+
+    sizes, examples = settings.pick(((4,), 3), ((16, 3, 8), 16), (range(16, 2, -1), 400))
+    if failure := counterexample(test, _cases(sizes), settings, examples):
+        yield Evidence("property", False, failure)
+        return
+    summary = (
+        f"At {examples} inputs with D up to {max(sizes)}, in float32 and float64, values meet the "
+        f"accuracy contract against mpmath, with errors up to {worst['value']:.2g} eps; its scale "
+        "is taken from the library's gradients. Those are checked along a random direction, to a "
+        "bound that in float64 is the contract's times the largest condition number, and are off "
+        f"by {worst['slope']:.2g} eps at most."
+    )
+    figures = {"value_error_eps": worst["value"], "slope_error_eps": worst["slope"]}
+    yield Evidence("property", True, summary, figures=figures)
