@@ -131,6 +131,7 @@ def _log_likelihood(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor)
     predictive, observed = q.predictive(), lower == upper
     exact = predictive.log_prob(lower.where(observed, 0.0))
     ends = torch.stack([lower.where(~observed, -math.inf), upper.where(~observed, math.inf)])
+    density: Callable[[Tensor], Tensor]
     if isinstance(predictive, StudentT):
         below, above, offsets = predictive._masses(ends)
         whole, log_rest = _from_centre(offsets, *_from_tail(below, above))

@@ -60,7 +60,8 @@ class Beta(ClassFamily, Scalar):
         theta = fitting.as_samples(samples)
         _checks.require_between("samples", theta, 0, 1, "strictly between 0 and 1")
         pairs = torch.stack([double(theta), 1 - double(theta)], -1)
-        return cls(*fitting.dirichlet(pairs, theta).to(theta).unbind(-1))
+        one, zero = fitting.dirichlet(pairs, theta).to(theta).unbind(-1)
+        return cls(one, zero)
 
     @property
     def concentration1(self) -> Tensor:

@@ -55,7 +55,8 @@ class Gamma(ClosedFormFamily, Scalar):
         """
         theta = fitting.as_samples(samples)
         _checks.require_positive("samples", theta)
-        return cls(*(x.to(theta) for x in fitting.gamma(double(theta), "samples", theta)))
+        alpha, beta = fitting.gamma(double(theta), "samples", theta)
+        return cls(alpha.to(theta), beta.to(theta))
 
     @property
     def concentration(self) -> Tensor:

@@ -96,7 +96,7 @@ class Marginal(Scalar):
         return f"Marginal({type(self._exact).__name__}, batch_shape: {self.batch_shape})"
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
-        return type(self)(self._exact.expand(batch_shape), self._empty, self._validate_args)
+        return type(self)(self._exact.expand(tuple(batch_shape)), self._empty, self._validate_args)
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:

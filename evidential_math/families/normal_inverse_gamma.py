@@ -70,7 +70,9 @@ class NormalInverseGamma(ClosedFormFamily):
         theta = fitting.as_samples(samples, "2")
         _checks.require_finite("samples", theta)
         _checks.require_positive("the samples of the variance", theta[..., 1])
-        return cls(*(x.to(theta) for x in fitting.normal_inverse_gamma(*double(theta).unbind(-1))))
+        fitted = fitting.normal_inverse_gamma(*double(theta).unbind(-1))
+        gamma, nu, alpha, beta = (x.to(theta) for x in fitted)
+        return cls(gamma, nu, alpha, beta)
 
     @property
     def gamma(self) -> Tensor:

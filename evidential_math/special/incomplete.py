@@ -17,11 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torch.utils.checkpoint import checkpoint
 
 from .._checks import readable
 from .gamma import Step, log_gamma_remainder
-from .ops import horner
+from .ops import Real, horner
 from .scaled import Scaled
 
 # A shape b at which B/b is 1 to far within the rounding unit, so that a·exp(W) is Gamma(a, 1).
@@ -48,16 +47,11 @@ def log_density(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
 
 def log_tails(a: Tensor, b: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """ln P(W ≤ w) and ln P(W > w). At w = ±inf their gradients are 0."""
-
-    def block(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
-        return torch.stack(_Law(a, b).log_tails(w), -1)
-
-    edge = w.isinf()
-    below, above = _in_blocks(block, a, b, torch.where(edge, 0.0, w), recompute=True).unbind(-1)
-    limit = w.detach()
-    return torch.where(edge, limit.clamp(max=0), below), torch.where(
-        edge, (-limit).clamp(max=0), above
-    )
+    edge, limit = w.isinf(), w.detach().unsqueeze(-1)
+    tails = _in_blocks(_LogTails.apply, a, b, torch.where(edge, 0.0, w))
+    limits = torch.cat([limit, -limit], -1).clamp(max=0)
+    below, above = torch.where(edge.unsqueeze(-1), limits, tails).unbind(-1)
+    return below, above
 
 
 def quantile(a: Tensor, b: Tensor, below: Tensor, above: Tensor) -> Tensor:
@@ -70,20 +64,13 @@ def quantile(a: Tensor, b: Tensor, below: Tensor, above: Tensor) -> Tensor:
     return torch.where(flip, -w, w)
 
 
-def _in_blocks(function: Callable[..., Tensor], *inputs: Tensor, recompute: bool = False) -> Tensor:
-    """An elementwise function in bounded memory; ``recompute`` bounds that of its gradient too."""
+def _in_blocks(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """An elementwise function, in bounded memory."""
     inputs = torch.broadcast_tensors(*inputs)
     if inputs[0].numel() <= _BLOCK:
         return function(*inputs)
-    # `torch.func` cannot go through a checkpoint.
-    recompute &= any(x.requires_grad for x in inputs) and not any(
-        map(torch._C._functorch.is_functorch_wrapped_tensor, inputs)
-    )
-    results = [
-        checkpoint(function, *block, use_reentrant=False) if recompute else function(*block)
-        for block in zip(*(x.flatten().split(_BLOCK) for x in inputs), strict=True)
-    ]
-    return torch.cat(results).unflatten(0, inputs[0].shape)
+    blocks = zip(*(x.flatten().split(_BLOCK) for x in inputs), strict=True)
+    return torch.cat([function(*block) for block in blocks]).unflatten(0, inputs[0].shape)
 
 
 def _log_peak(a: Tensor, b: Tensor) -> Tensor:
@@ -99,7 +86,12 @@ def _cumulant(p: Tensor, q: Tensor, s: Tensor) -> Tensor:
     direct = (q * (-p * s).expm1() + p * (q * s).expm1()).log1p()
     # Its terms cancel near 0, where the first cumulants of X take over.
     near, variance, skew = s.abs() < 1e-3, p * q, q - p
-    cumulants = skew * (1 - 12 * variance) / 120, (1 - 6 * variance) / 24, skew / 6, 0.5
+    cumulants: tuple[Real, ...] = (
+        skew * (1 - 12 * variance) / 120,
+        (1 - 6 * variance) / 24,
+        skew / 6,
+        0.5,
+    )
     t = torch.where(near, s, 0.0)
     return torch.where(near, variance * t * t * horner(cumulants, t), direct)
 
@@ -195,12 +187,36 @@ class _Law:
             near = self.log_peak - _drop(*safe) + _log_mills_ratio(*safe)
         if self._norms is not None and _occurs(small):
             series = _series(*(torch.where(small, v, 0.5) for v in (a, b, w)))
-            near = torch.where(small, series - torch.where(flip, *self._norms.flip(0)), near)
+            near = torch.where(
+                small, series - torch.where(flip, self._norms[1], self._norms[0]), near
+            )
         far = log_complement(near)
         return torch.where(flip, far, near), torch.where(flip, near, far)
 
     def log_density(self, w: Tensor) -> Tensor:
         return self.log_peak - _drop(self.a, self.b, w)
+
+
+class _LogTails(torch.autograd.Function):
+    """Both tails, on a last axis. The backward pass computes them again, so no nodes are kept."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
+        return torch.stack(_Law(a, b).log_tails(w), -1)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
+        pull_back = torch.func.vjp(_LogTails.forward, *ctx.saved_tensors)[1]
+        # A gradient as small as a far tail would underflow on its way, so it is scaled afterwards.
+        size = upstream.detach().abs().amax(-1)
+        size = torch.where(size == 0, 1.0, size)
+        return tuple(size * slope for slope in pull_back(upstream / size.unsqueeze(-1)))
 
 
 def _chernoff(a: Tensor, b: Tensor, depth: Tensor) -> Tensor:

@@ -196,6 +196,12 @@ def test_derivatives_at_the_centre_of_students_t():
     assert_close((x.grad, p.grad), (torch.tensor(3 / 16), torch.tensor(16 / 3)))
 
 
+def test_gradient_of_a_cdf_near_underflow():
+    beta = torch.tensor(680.0, dtype=torch.float64, requires_grad=True)
+    cdf = NIG(0.0, 1.0, 1.0, beta).marginals()["variance"].cdf(1.0)  # exp(−β)
+    assert_close(torch.autograd.grad(cdf, beta)[0], -(-beta).exp(), rtol=1e-10, atol=0)
+
+
 def test_function_transforms():
     def median(alpha):
         return em.Gamma(alpha, 2.0).icdf(0.5)

@@ -24,6 +24,8 @@ from ._tails import DIGITS
 
 VALUE, GRADIENT = 1e-12, 1e-8  # of a cdf or a quantile
 LOSS_VALUE, LOSS_GRADIENT = 1e-8, 1e-6  # of a censored loss
+# Below this cdf, autograd's products of it and a ratio of the parameters may underflow in float64.
+SMALLEST_DIFFERENTIATED = 1e-200
 _STEP = 1e-28  # of the differences that give the exact gradients
 
 Errors = dict[str, float]
@@ -49,7 +51,7 @@ class Exact:
         self, result: Tensor, inputs: list[Tensor], factor: Any, bound: float
     ) -> Any:
         """Of the gradients of a result whose exact slopes are ``factor`` times those of f."""
-        limits, worst = torch.finfo(result.dtype), 0
+        limits, worst = torch.finfo(result.dtype), 0.0
         found = torch.autograd.grad(result, inputs[: len(self.slopes)], materialize_grads=True)
         for slope, exact, unit in zip(found, self.slopes, self.units, strict=False):
             if abs(factor * exact) < limits.max:
@@ -74,10 +76,10 @@ def cdf_errors(law: Law, values: Sequence[float], dtype: torch.dtype, device: st
     if cdf < limits.tiny or above == 0:
         return {"cdf": _ratio(result.item(), cdf, 2 * limits.tiny)}
     exact = Exact(lambda *x: mp.log(law.tails(*x)[0]), law, point)
-    return {
-        "cdf": _ratio(result.item(), cdf, cdf * (VALUE * exact.scale + limits.eps)),
-        "gradient of the cdf": exact.gradient_error(result, inputs, cdf, GRADIENT),
-    }
+    errors = {"cdf": _ratio(result.item(), cdf, cdf * (VALUE * exact.scale + limits.eps))}
+    if cdf >= SMALLEST_DIFFERENTIATED:
+        errors["gradient of the cdf"] = exact.gradient_error(result, inputs, cdf, GRADIENT)
+    return errors
 
 
 def quantile_errors(law: Law, values: Sequence[float], dtype: torch.dtype, device: str) -> Errors:

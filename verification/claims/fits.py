@@ -114,8 +114,9 @@ def _search(model: Model, settings: Settings) -> Evidence:
             samples = torch.tensor(drawn, dtype=dtype).double().numpy()
             if not _fittable(model, samples):
                 continue
-            if max(_fit(model, samples, torch.float64, settings.device)) > torch.finfo(dtype).max:
-                continue
+            limits, sizes = torch.finfo(dtype), np.abs(_fit(model, samples, torch.float64, "cpu"))
+            if ((sizes > limits.max) | ((sizes > 0) & (sizes < limits.tiny))).any():
+                continue  # the bound, like the contract, is for results that are normal numbers
             errors[dtype].append(error(model, samples, dtype, settings.device))
             if not errors[dtype][-1] <= 1:
                 size = f"{errors[dtype][-1]:.3g} times its bound"
@@ -139,7 +140,7 @@ def _moment_matching(model: Model, settings: Settings) -> Evidence:
     point = {
         symbol: float(x[0])
         for role in ("q", "theta")
-        for symbol, x in zip(model.symbols[role], model.witnesses(role, rng, 1), strict=True)  # type: ignore[index,arg-type]
+        for symbol, x in zip(model.symbols[role], model.witnesses(role, rng, 1), strict=True)
     }
     pairs = []
     for parameter, score in zip(model.symbols["q"], _score(model), strict=True):

@@ -1,6 +1,7 @@
 """Each family's marginals, the cdf and quantiles of its predictive, and its censored loss."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -167,7 +168,7 @@ def _censored_frequencies(law: Law, settings: Settings) -> Iterator[tuple[Array,
         for bounds in (
             (-math.inf, cuts[1]),
             (cuts[-1], math.inf),
-            *zip(cuts, cuts[1:], strict=False),
+            *itertools.pairwise(cuts),
         ):
             loss = censored_loss(q, *parameters[0].new_tensor(bounds).unsqueeze(-1))
             yield 1.0 * ((bounds[0] < draws) & (draws <= bounds[1])), math.exp(-loss.item())

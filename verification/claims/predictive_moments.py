@@ -14,7 +14,7 @@ from ..routes import closed_form
 
 
 def _moments(model: Model) -> list[Expr]:
-    """From the likelihood's own mean and variance, by the laws of total expectation and variance."""
+    """From the likelihood's own mean and variance, by the law of total expectation."""
     mean, *rest = model.symbols["theta"]
     variance = rest[0] if rest else mean * (1 - mean) if model.name == "beta" else mean
     first = model.expectation(mean)
