@@ -14,7 +14,8 @@ from torch.distributions import Distribution, kl_divergence
 from . import _checks
 from ._weighting import _per_element, weigh
 from .families.base import Family
-from .families.dirichlet import ClassFamily, Dirichlet
+from .families.classes import ClassFamily
+from .families.dirichlet import Dirichlet
 from .families.normal_inverse_gamma import NormalInverseGamma
 from .families.sampling import widened
 from .formulas import penalties

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .._weighting import weigh
 from ..families.base import Family
+from ..families.classes import ClassFamily
 from ..families.closed_form import ClosedFormFamily
-from ..families.dirichlet import ClassFamily
 from ..families.normal_inverse_wishart import NormalInverseWishart
 from ..kernels.evaluate import Input
 from ..losses import Reduction

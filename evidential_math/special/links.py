@@ -13,17 +13,18 @@ class Positive(Scaled):
 
     def __init__(self, raw: Real, link: Link) -> None:
         self._raw = raw
-        self._rate: Real | None = None  # d ln x / d raw
+        self._rate: Real | None = None  # d ln x / d raw, but for the factor exp(_decay)
+        self._decay: Real | None = None
         self._excess: Scaled | None = None  # x − 1
         x = Scaled(raw)
         if link != "identity":
             x, self._rate = _exp(raw) if link.endswith("exp") else _softplus(raw)
         if link.startswith("1+"):
-            self._excess = x
+            self._excess, self._decay = x, minimum(x.exponent, 0.0)
             # Above the cut-off 1 is under the rounding unit, whichever exponent it is given.
-            low = x.mantissa * exp(minimum(x.exponent, 0.0))
-            x = Scaled(1 + low, maximum(x.exponent, 0.0) if link == "1+exp" else None)
-            self._rate = low / (1 + low) * self._rate
+            shifted = 1 + Scaled(x.mantissa, self._decay).value
+            self._rate = x.mantissa / shifted * self._rate
+            x = Scaled(shifted, maximum(x.exponent, 0.0) if link == "1+exp" else None)
         super().__init__(x.mantissa, x.exponent)
 
     def minus_one(self) -> Scaled:
@@ -32,7 +33,9 @@ class Positive(Scaled):
 
     def raw_gradient(self, log_gradient: Real) -> Real:
         """∂f/∂raw from x·∂f/∂x."""
-        return log_gradient / self._raw if self._rate is None else log_gradient * self._rate
+        if self._rate is None:
+            return log_gradient / self._raw
+        return Scaled(log_gradient * self._rate, self._decay).value
 
 
 def _cutoff(z: Real) -> float:

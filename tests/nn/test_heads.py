@@ -122,6 +122,12 @@ def test_alpha_minus_one_survives(activation, level):
     assert slope.item() == pytest.approx(math.exp(level), rel=1e-5, abs=0)
 
 
+def test_a_gradient_survives_a_slope_that_underflows(backend):
+    raw = torch.tensor([1.0, 0.0, -120.0, -60.0], requires_grad=True)
+    em.outer_loss(em.nn.NormalInverseGammaHead(None, activation="exp")(raw), 0.0).backward()
+    assert raw.grad[2].item() == pytest.approx(0.5 * math.exp(-60), rel=1e-5, abs=0)
+
+
 def test_a_large_softplus_keeps_its_slope_under_autograd():
     raw = torch.tensor([3e7, 12345.6], requires_grad=True)
     em.nn.GammaHead(None)(raw).mean.log().backward()

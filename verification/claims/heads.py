@@ -2,7 +2,9 @@
 
 The bounds are the accuracy contract's, in the activations x = link(z), with two changes. A raw
 output counts as rounded too, so x's share of a scale is multiplied by max(1, |z·d ln x/dz|). And
-the gradient in z, divided by d ln x/dz, takes the place of x·∂f/∂x.
+the gradient in z, divided by d ln x/dz, takes the place of x·∂f/∂x; it has no
+floor of 1. A result within a factor of 4 of overflow is left out: the outer losses overflow there,
+before they halve their misfit.
 """
 
 import functools
@@ -146,6 +148,7 @@ def _errors(
     limits, function = torch.finfo(raw.dtype), subject.exact(kind)
     zs = [*map(mp.mpf, raw.tolist()), *map(mp.mpf, y)]
     letters = subject.layout + "r" * len(y)
+    largest = limits.max / 4
     real = range(len(raw) if subject.model.discrete else len(zs))
     sizes = [
         0,
@@ -161,7 +164,7 @@ def _errors(
         )
         reach = [max(abs(x), abs(z * rate)) for x, z, rate in zip(xs, zs, rates, strict=True)]
         value, *slopes = function(*xs)
-        if abs(value) > limits.max:
+        if abs(value) > largest:
             return
 
         @functools.cache
@@ -185,7 +188,7 @@ def _errors(
             )
             for i, found in enumerate(gradient):
                 exact = slopes[i] * rates[i]
-                if max(abs(exact), abs(slopes[i] * xs[i]) * (letters[i] != "r")) > limits.max:
+                if max(abs(exact), abs(slopes[i] * xs[i]) * (letters[i] != "r")) > largest:
                     continue
                 # What underflows is lost, in the gradient or in x·∂f/∂x on the way to it.
                 floor = limits.tiny * max(1, 0 if letters[i] == "r" else rates[i] / xs[i])
@@ -232,7 +235,8 @@ def _register(name: str, subjects: Sequence[Subject]) -> None:
             failure
             or f"Values and gradients meet the contract's bounds against mpmath at {len(inputs)} "
             f"inputs with raw outputs up to ±{depth}, in float32 and float64, on the back ends "
-            f"{', '.join(backends)}. The largest error of a value is {worst['value']:.2g} eps.",
+            f"{', '.join(backends)}. The largest error of a value is {worst['value']:.2g} eps. "
+            "Results within a factor of 4 of overflow are not checked.",
             figures={"inputs": len(inputs), "value_error_eps": worst["value"]},
         )
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from evidential_math import kernels, methods
 
-from .. import contract, strategies
+from .. import contract, strategies, symbolic
 from ..algebra import Expr
 from ..claim import Evidence, Settings, claim
 from ..models.base import Array, Draw, Model, Role, Values
@@ -127,6 +127,7 @@ class Objective:
         derive: It as an expression of a model's symbols.
         call: The library's loss, from the method's class, q, y and a second member.
         second: Whether that member is used: for other inputs, or another modality.
+        within_contract: Whether the sum meets the accuracy contract, as each of its parts does.
     """
 
     formula: str
@@ -134,6 +135,7 @@ class Objective:
     derive: Callable[[Model], Expr]
     call: Callable[[Any, Any, Tensor, Any], Tensor] = lambda kind, q, y, _: kind()(q, y)
     second: bool = False
+    within_contract: bool = True
 
 
 _INNER, _OUTER, _KL = r"L_\text{inner}", r"L_\text{outer}", r"\mathrm{KL}"
@@ -184,6 +186,8 @@ OBJECTIVES = {
         _ma,
         lambda kind, q, y, second: kind()([q, second], y),
         second=True,
+        # Its gradients can cancel between the members, and between the fused γ and ν.
+        within_contract=False,
     ),
     "Tsiligkaridis2021": Objective(
         r"(\mathbb{E}\Vert e - \theta\Vert_4^4)^{1/4} + 0.5\,R_\text{diag}",
@@ -238,16 +242,6 @@ OBJECTIVES = {
 }
 
 
-# The summands' gradients in y can cancel, and then only each of them meets the contract.
-_SUMMANDS = {
-    "Ma2021": replace(
-        OBJECTIVES["Ma2021"],
-        derive=lambda m: _at(m, _amini(R(1, 100)), _fused(m)),
-        call=lambda _, q, y, second: methods.Amini2020()(methods.fuse([q, second]), y),
-    )
-}
-
-
 def _quantity(name: str, objective: Objective) -> Quantity:
     def one(model: Model, x: Values) -> Tensor:
         second = model.argument("other", x) if objective.second else None
@@ -296,28 +290,40 @@ def _at_ordinary_inputs(quantity: Quantity, model: Model, settings: Settings) ->
             for found, expected in (value, here), (slope, (there - here) / step):
                 errors.append(float(abs(found - expected) / max(1, abs(expected))))
     summary = (
-        f"At {points} random inputs of ordinary size, the value and a directional derivative differ "
-        f"from mpmath's by at most {np.max(errors):.1g}, with 1e-11 allowed."
+        f"At {points} random inputs of ordinary size, the value and a directional derivative "
+        f"differ from mpmath's by at most {np.max(errors):.1g}, with 1e-11 allowed."
     )
     return Evidence("numerical", np.max(errors) < 1e-11, summary)
 
 
 def _register(name: str, objective: Objective) -> None:
-    whole, part = (_quantity(name, x) for x in (objective, _SUMMANDS.get(name, objective)))
+    quantity = _quantity(name, objective)
     statement = f"The library's {name} computes its published objective."
 
     @claim(f"method.{name.lower()}", "The library", statement, formula=objective.formula)
     def check(settings: Settings) -> Iterator[Evidence]:
         models = objective.models[: settings.pick(1, 1, None)]
         for model in models:
-            yield _at_ordinary_inputs(whole, model, settings)
-        if settings.level != "quick":
+            yield _at_ordinary_inputs(quantity, model, settings)
+        if objective.within_contract and settings.level != "quick":
             # Its terms have searches of their own, so this one is a level shorter.
             shorter = replace(settings, level=settings.pick("quick", "quick", "default"))
-            found = contract.check(part, models, shorter)
-            summary = found.summary.replace(shorter.command, settings.command)
-            yield replace(found, summary="Of the fused summand: " * (name in _SUMMANDS) + summary)
+            yield contract.check(quantity, models, shorter)
 
 
 for name, objective in OBJECTIVES.items():
     _register(name, objective)
+
+
+def _fuse(model: Model, x: Values) -> list[Tensor]:
+    members = model.argument("q", x), model.argument("other", x)
+    return model.parameters_of(methods.fuse(members), x)
+
+
+_FUSION = Quantity("fusion", "fusion", ("other",), _fused, _fuse, lambda *_: (), r"q_1 \oplus q_2")
+
+
+@claim("method.term.fusion", "The library", "The library's fusion of two NIGs is exact.")
+def fusion(settings: Settings) -> Iterator[Evidence]:
+    yield symbolic.check(_FUSION, [NIG], settings)
+    yield contract.check(_FUSION, [NIG], settings)
