@@ -1,6 +1,7 @@
 """Exact, fast closed forms for evidential deep learning."""
 
 from . import kernels, measures, methods, nn, regularizers
+from .censoring import censored_loss
 from .families.base import Family
 from .families.beta import Beta
 from .families.dirichlet import Dirichlet
@@ -8,6 +9,7 @@ from .families.gamma import Gamma
 from .families.normal_inverse_gamma import NormalInverseGamma
 from .families.normal_inverse_wishart import NormalInverseWishart
 from .losses import inner_loss, outer_loss
+from .optimum import implied_optimum
 
 __version__ = "0.1.0"
 
@@ -18,6 +20,8 @@ __all__ = [
     "Gamma",
     "NormalInverseGamma",
     "NormalInverseWishart",
+    "censored_loss",
+    "implied_optimum",
     "inner_loss",
     "kernels",
     "measures",

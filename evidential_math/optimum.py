@@ -11,8 +11,10 @@ from .families.base import Family
 from .families.beta import Beta
 from .families.closed_form import as_parameters
 from .families.dirichlet import Dirichlet
+from .families.factors import require_positive_definite
 from .families.gamma import Gamma
 from .families.normal_inverse_gamma import NormalInverseGamma
+from .families.normal_inverse_wishart import NormalInverseWishart
 
 __all__ = ["implied_optimum"]
 
@@ -35,6 +37,8 @@ def implied_optimum(
     - Dirichlet and Beta: a = 1 + p/λ.
     - Gamma: α = 1 + ȳ/λ and β = 1/λ.
     - NIG: γ = ȳ, ν = 1/λ, α = 1/(2λ) − 3/2 and β = s²/(2λ), for λ < ⅓ and s² > 0.
+    - NIW: loc = ȳ, κ = 1/λ, df = 1/λ − D − 2 and scale = S/λ, for λ < 1/(2D + 1) and a biased
+      covariance S that is positive definite.
 
     Args:
         family: The class, such as `Dirichlet`.
@@ -92,11 +96,29 @@ def _gamma(y: Tensor, n: Tensor) -> Gamma:
 def _normal_inverse_gamma(y: Tensor, n: Tensor) -> NormalInverseGamma:
     _checks.require_finite("observations", y)
     _checks.require("entropy_weight", 1 / n, n > 3, "below 1/3, or the objective has no minimum")
-    # About the first observation, equal ones have a variance of exactly 0.
-    centred = y - y[0] - (y - y[0]).mean(0)
-    variance = (centred * centred).mean(0)
+    variance = _centred(y).square().mean(0)
     _checks.require_between("the observations' variance", variance, 0, math.inf, "positive")
     return NormalInverseGamma(y.mean(0), n, (n - 3) / 2, n * variance / 2)
+
+
+def _normal_inverse_wishart(y: Tensor, n: Tensor) -> NormalInverseWishart:
+    if y.dim() < 2 or len(y) <= y.shape[-1]:
+        raise ValueError(
+            f"observations must have shape [n, ..., D] with n > D, got {list(y.shape)}"
+        )
+    _checks.require_finite("observations", y)
+    size = y.shape[-1]
+    requirement = f"below 1/{2 * size + 1}, or the objective has no minimum"
+    _checks.require("entropy_weight", 1 / n, n > 2 * size + 1, requirement)
+    centred = _centred(y)
+    covariance = (centred.unsqueeze(-1) * centred.unsqueeze(-2)).mean(0)
+    require_positive_definite("the observations' covariance", covariance)
+    return NormalInverseWishart(y.mean(0), n, n - size - 2, n * covariance)
+
+
+def _centred(y: Tensor) -> Tensor:
+    """y − ȳ, by way of the first observation, so that equal ones give exactly 0."""
+    return y - y[0] - (y - y[0]).mean(0)
 
 
 _SOLUTIONS: dict[type[Family], Any] = {
@@ -104,4 +126,5 @@ _SOLUTIONS: dict[type[Family], Any] = {
     Beta: _beta,
     Gamma: _gamma,
     NormalInverseGamma: _normal_inverse_gamma,
+    NormalInverseWishart: _normal_inverse_wishart,
 }

@@ -51,3 +51,16 @@ def test_what_has_no_minimiser_is_refused(family, y, options, message):
 def test_an_unknown_family_is_refused():
     with pytest.raises(TypeError, match="one of the classes Dirichlet"):
         em.implied_optimum("beta", [1], entropy_weight=0.1)
+
+
+def test_the_gradient_vanishes_at_the_multivariate_optimum():
+    y = torch.randn(20, 3, dtype=torch.float64) @ torch.rand(3, 3, dtype=torch.float64)
+    q = em.implied_optimum(em.NormalInverseWishart, y, entropy_weight=0.05)
+    leaves = [x.requires_grad_() for x in (q.loc, q.kappa, q.df, q.scale)]
+    value = em.outer_loss(em.NormalInverseWishart(*leaves), y, entropy_weight=0.05)
+    for gradient in torch.autograd.grad(value, leaves):
+        assert_close(gradient, torch.zeros_like(gradient), rtol=0, atol=1e-10)
+    with pytest.raises(ValueError, match="below 1/7"):
+        em.implied_optimum(em.NormalInverseWishart, y, entropy_weight=0.15)
+    with pytest.raises(ValueError, match="covariance must be"):
+        em.implied_optimum(em.NormalInverseWishart, y * y.new_tensor([1, 1, 0]), entropy_weight=0.1)

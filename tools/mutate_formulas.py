@@ -2,7 +2,8 @@
 
 mutmut makes the mutants. Its own runner would import torch and derive the oracle anew for each, so
 this one forks a process that has done both. A mutant is killed if it breaks the accuracy contract
-on inputs from the verification's strategies, or fails the tests of edge cases. Needs `os.fork`.
+on inputs from the verification's strategies, fails the tests of edge cases, or fails a further
+claim. Needs `os.fork`.
 """
 
 import ast
@@ -17,9 +18,9 @@ from unittest import mock
 
 import mutmut
 import pytest
-from evidential_math.verification import accuracy, contract
+from evidential_math.verification import accuracy, contract, search
+from evidential_math.verification.claim import REGISTRY, Settings
 from evidential_math.verification.routes import CLOSED_FORMS
-from evidential_math.verification.search import search
 
 from evidential_math import kernels
 
@@ -29,13 +30,18 @@ TARGETS = [
     LIBRARY / "special/gamma.py",
     LIBRARY / "special/deviance.py",
 ]
-EDGE_TESTS = [
-    "-xq",
-    "--no-header",
-    "-p",
-    "no:cacheprovider",
-    str(LIBRARY.parent / "tests/formulas"),
-]
+PYTEST = ["-xq", "--assert=plain", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+EDGE_TESTS = str(LIBRARY.parent / "tests/formulas")
+# The claims of formulas that are not wholly covered by a closed form with an oracle.
+FURTHER_CLAIMS = {
+    "count_entropies.py": [
+        f"closed-form.gamma.{name}"
+        for name in ("mutual-information", "total-entropy", "aleatoric-entropy")
+    ],
+    "entropies.py": ["closed-form.niw.dimensions"],
+    "first_order.py": ["method.head.normal", "method.head.poisson"],
+    "normal_inverse_wishart.py": ["closed-form.niw.dimensions"],
+}
 BATCHES = 15
 CASES = []  # (the lines that a quantity runs, the arguments of `contract.errors`)
 
@@ -59,18 +65,23 @@ def breaks_contract(arguments):
     return any(e.size > e.bound for e in contract.errors(*inputs, lazy=True, references=exact))
 
 
-def prepare():
+def cases_of(quantity, model, batch):
+    for dtype in contract.DTYPES[::-1]:
+        rows = [contract.rounded(row, model, dtype) for row in batch]
+        yield quantity, model, rows, dtype, contract.exact_results(quantity, model, rows)
+
+
+def prepare(paths):
     for id in accuracy.functions():
         (quantity, models), drawn = CLOSED_FORMS[id], []
-        search(drawn.append, contract.batches(quantity, models.fuzzed), 0, BATCHES)
-        cases = []
-        for model, batch in drawn[::-1]:  # Hypothesis starts with the simplest, which show least
-            for dtype in contract.DTYPES[::-1]:
-                rows = [contract.rounded(row, model, dtype) for row in batch]
-                cases.append(
-                    (quantity, model, rows, dtype, contract.exact_results(quantity, model, rows))
-                )
+        search.search(drawn.append, contract.batches(quantity, models.fuzzed), 0, BATCHES)
+        # Hypothesis starts with the simplest inputs, which show least.
+        made = (case for batch in drawn[::-1] for case in cases_of(quantity, *batch))
+        cases = [next(made)]
         lines = lines_run(lambda cases=cases: breaks_contract(cases[0]))
+        if not any(Path(file) in paths for file, _ in lines):
+            continue
+        cases += made
         if any(map(breaks_contract, cases)):
             sys.exit(f"{id} fails without any mutation")
         CASES.append((lines, cases))
@@ -95,7 +106,14 @@ def survives(path, lines, source):
     covering = [cases for run, cases in CASES if any((str(path), line) in run for line in lines)]
     covering = covering or [cases for run, cases in CASES if any(f == str(path) for f, _ in run)]
     in_turn = (case for cases in zip(*covering, strict=False) for case in cases)
-    return not any(map(breaks_contract, in_turn)) and pytest.main(EDGE_TESTS) == 0
+    claims = (REGISTRY[id] for id in FURTHER_CLAIMS.get(path.name, ()))
+    evidence = (e for claim in claims for e in claim.check(Settings(claim=claim.id)))
+    with kernels.use_backend("torch"):
+        return (
+            not any(map(breaks_contract, in_turn))
+            and pytest.main([*PYTEST, EDGE_TESTS]) == 0
+            and all(e.holds != (e.about == "control") for e in evidence)
+        )
 
 
 def judge(mutant):
@@ -127,7 +145,8 @@ def main():
     paths = [Path(name).resolve() for name in sys.argv[1:]] or TARGETS
     everything = [mutant for path in paths for mutant in mutants(path)]
     mock.patch.object(kernels, "available_backends", return_value=("torch",)).start()
-    prepare()
+    search.SHRINKING_SECONDS = 0
+    prepare(paths)
     if not judge((paths[0], [], paths[0].read_text(encoding="utf-8"))):
         sys.exit("the unchanged source does not pass")
     gc.freeze()

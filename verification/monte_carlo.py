@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
+import torch
 from scipy import stats
 
 from .claim import Evidence, Settings
-from .models.base import Array, Model
+from .contract import as_tensors
+from .models.base import Array, Model, Values
 from .quantities import Quantity, Trial, strength
 
 # Of one comparison, as far as a mean is Gaussian. By the union bound, a whole run of correct code
@@ -49,11 +51,15 @@ def trials(model: Model, settings: Settings) -> Iterable[Trial]:
 
 
 def check(quantity: Quantity, model: Model, settings: Settings) -> Evidence:
+    def leaves(trial: Trial) -> Values:
+        """With gradients, so that the kernel is the one that the contract's check compiles."""
+        return as_tensors(model, [trial.values], torch.float64, trial.device)
+
     estimates = (
         estimate
         for trial in trials(model, settings)
         for estimate in quantity.estimate(
-            trial, [x.item() for x in quantity.call(model, trial.tensors())]
+            trial, [x.item() for x in quantity.call(model, leaves(trial))]
         )
     )
     return compare(estimates, "Against NumPy's samplers and SciPy's densities")

@@ -2,6 +2,7 @@
 
 import _thread
 import fnmatch
+import gc
 import threading
 import time
 import traceback
@@ -74,6 +75,7 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
 
 def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
     all_claims()
+    gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
     result = examine(REGISTRY[id], settings)
     return id, result.evidence, result.seconds
 

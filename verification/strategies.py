@@ -17,6 +17,7 @@ MAX_RESIDUAL, MAX_COUNT, MAX_CLASSES = 1e6, 10**9, 1000
 _GOLDEN = (1 + 5**0.5) / 2
 
 
+@functools.lru_cache
 def positive(low: float = SMALLEST, high: float = LARGEST) -> st.SearchStrategy[float]:
     """Numbers in [low, high], spread evenly over the orders of magnitude, and shrinking to 1."""
     decades = st.sampled_from(
@@ -27,12 +28,14 @@ def positive(low: float = SMALLEST, high: float = LARGEST) -> st.SearchStrategy[
     return st.builds(lambda e, m: min(max(m * 10.0**e, low), high), decades, digits)
 
 
+@functools.lru_cache
 def real(high: float = MAX_RESIDUAL) -> st.SearchStrategy[float]:
     """Numbers in [−high, high], of every size down to 0."""
     size = st.just(0.0) | positive(1e-4, high) | positive(1e-40, high)
     return st.builds(lambda x, negative: -x if negative else x, size, st.booleans())
 
 
+@functools.lru_cache
 def count(high: int = MAX_COUNT) -> st.SearchStrategy[float]:
     """Whole numbers in [0, high]."""
     return st.integers(0, 5).map(float) | positive(1, high).map(lambda x: float(round(x)))
@@ -40,12 +43,13 @@ def count(high: int = MAX_COUNT) -> st.SearchStrategy[float]:
 
 def near(x: float, low: float = SMALLEST, high: float = LARGEST) -> st.SearchStrategy[float]:
     """x, or a number close to it, in [low, high]: where differences cancel."""
+    return _factors().map(lambda factor: min(max(x * factor, low), high))
+
+
+@functools.cache
+def _factors() -> st.SearchStrategy[float]:
     step = st.just(0.0) | positive(1e-16, 1)
-    return st.builds(
-        lambda h, down: min(max(x / (1 + h) if down else x * (1 + h), low), high),
-        step,
-        st.booleans(),
-    )
+    return st.builds(lambda h, down: 1 / (1 + h) if down else 1 + h, step, st.booleans())
 
 
 def parameters(

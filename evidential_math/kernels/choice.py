@@ -66,7 +66,9 @@ def is_transformed(tensors: Sequence[Tensor]) -> bool:
         or torch._C._is_tracing()
         or (torch._C._len_torch_dispatch_stack() > 0 and _is_traced())
         or any(
-            type(x) not in (Tensor, torch.nn.Parameter) or not torch._C._has_storage(x)
+            type(x) not in (Tensor, torch.nn.Parameter)
+            or not torch._C._has_storage(x)
+            or x.is_neg()
             for x in tensors
         )
     )

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 
 import torch
+from hypothesis import strategies as st
 from torch import Tensor
+from torch.distributions import Transform, constraints
 
 import evidential_math as em
 
-from .. import laws
+from .. import laws, strategies
 from ..claim import Evidence, Settings, claim
 
 
@@ -35,6 +37,44 @@ def _affine(q: em.NormalInverseGamma, y: Tensor, k: int) -> tuple[em.Family, Ten
     return image, torch.zeros_like(y), math.log(abs(factor))
 
 
+def _affine_in_the_plane(
+    q: em.NormalInverseWishart, y: Tensor, k: int
+) -> tuple[em.Family, Tensor, float]:
+    """As `_affine`, with the factors 2ᵏ and −½ for the two coordinates."""
+    factors = y.new_tensor([2.0**k, -0.5])
+    tril = factors.unsqueeze(-1) * q.scale_tril * factors.sign()
+    image = em.NormalInverseWishart(factors * (q.loc - y), q.kappa, q.df, scale_tril=tril)
+    return image, torch.zeros_like(y), (k - 1) * math.log(2)
+
+
+def _bivariate(numbers: st.SearchStrategy[float]) -> st.SearchStrategy[laws.Parameters]:
+    def member(nig: laws.Parameters, shear: float, aspect: float) -> laws.Parameters:
+        shape = torch.tensor([[1, 0], [shear, aspect]], dtype=torch.float64)
+        return {
+            "loc": nig["gamma"] * shape[:, 0],
+            "kappa": nig["nu"],
+            "df": 1 + 2 * nig["alpha"],
+            "scale_tril": nig["beta"].sqrt() * shape,
+        }
+
+    nig = strategies.parameters(em.NormalInverseGamma, numbers)
+    return st.builds(member, nig, st.floats(-2, 2), strategies.positive(0.1, 10))
+
+
+class _FromFiveNumbers(Transform):
+    """(μ₁, μ₂, ln Σ₁₁, ln Σ₂₂, atanh ρ) ↦ θ. The laws need only its inverse and its Jacobian."""
+
+    domain, codomain = constraints.real_vector, em.NormalInverseWishart.support
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        variances = y[..., 1:, :].diagonal(dim1=-2, dim2=-1)
+        correlation = y[..., 1, 1:] / variances.prod(-1, keepdim=True).sqrt()
+        return torch.cat([y[..., 0, :], variances.log(), correlation.atanh()], -1)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return 1.5 * x[..., 2:4].sum(-1) - 2 * x[..., 4].cosh().log()
+
+
 SUBJECTS = {
     # Rotations and a reversal generate every permutation of three classes.
     "dirichlet": laws.Subject(em.Dirichlet, symmetries={"rotation": _rotate, "reversal": _reverse}),
@@ -43,6 +83,12 @@ SUBJECTS = {
     ),
     "nig": laws.Subject(em.NormalInverseGamma, symmetries={"shifting and scaling": _affine}),
     "gamma": laws.Subject(em.Gamma),
+    "niw": laws.Subject(
+        em.NormalInverseWishart,
+        _bivariate,
+        {"shifting and scaling": _affine_in_the_plane},
+        unconstrained=_FromFiveNumbers(),
+    ),
 }
 
 

@@ -7,7 +7,6 @@ import sympy as sp
 import torch
 
 import evidential_math as em
-from evidential_math.optimum import implied_optimum
 
 from ..algebra import Expr, normalise, simplest
 from ..claim import Evidence, Settings, claim
@@ -59,7 +58,7 @@ def _library_solution(model: Model, witness: Values) -> list[Expr]:
         shadow.write(tensor, symbol)
     with shadow.following():
         y = model.argument(_role(model), x)
-        q = implied_optimum(
+        q = em.implied_optimum(
             model.family, y[None] if _role(model) == "soft" else y, entropy_weight=x[strength][0]
         )
         return [shadow.read(parameter)[0] for parameter in model.parameters_of(q, x)]
@@ -68,7 +67,7 @@ def _library_solution(model: Model, witness: Values) -> list[Expr]:
 def _optimiser_agrees(problem: Problem, fitted: float, implied: float, times: int) -> Evidence:
     problem = problem.repeated(times)
     found = problem.solve(em.outer_loss, fitted)
-    expected = implied_optimum(problem.family, problem.labels, entropy_weight=double(implied))
+    expected = em.implied_optimum(problem.family, problem.labels, entropy_weight=double(implied))
     gap = (parameters(found) / parameters(expected) - 1).abs().max()
     summary = (
         f"With N = {len(problem.labels)} and λ = {fitted:g}, L-BFGS on the library's loss ends at "
