@@ -62,13 +62,13 @@ def _rule(alpha: Scaled, beta: Scaled, last: Real, nodes: Real) -> tuple[Scaled,
     return Positive(v - left + right, "exp"), step * (1 + left + right)
 
 
-def _kernels(t: Scaled) -> tuple[Scaled, Real, Real]:
+def _kernels(t: Scaled) -> tuple[Scaled, Real, Scaled]:
     """w, b − t and (1 − b + t)/t."""
     w, slope = _saturation(t)
     near, small = minimum(t.value, _SMALL), t.value < _SMALL
     series = 0.5 - near * horner(_BERNOULLI, near * near)
     excess = where(small, 1 - near * series, slope / where(small, 1.0, w.value))
-    return w, excess, where(small, series, scaled.over(1 - excess, scaled.where(small, 1.0, t)))
+    return w, excess, scaled.where(small, series, Scaled(1 - excess) / t)
 
 
 def _any_event(alpha: Scaled, x: Scaled) -> tuple[Real, Real, Real]:
@@ -87,7 +87,7 @@ def aleatoric(alpha: Scaled, beta: Scaled, nodes: Real) -> Result:
     """
     t, weight = _rule(alpha, beta, beta.log() - maximum(alpha.log(), 0.0), nodes)
     w, excess, deficit = _kernels(t)
-    near, far = weight * excess * (1 - deficit), weight * (t / (1 + t) / (1 + t)).value
+    near, far = weight * excess * (1 - deficit.value), weight * (t / (1 + t) / (1 + t)).value
     pairs = zip(_any_event(alpha, w / beta), _any_event(alpha, (1 + t) / beta), strict=True)
     value, d_alpha, d_x = [class_sum(near * first + far * second) for first, second in pairs]
     return value, (d_alpha, -d_x, None)
@@ -107,7 +107,7 @@ def information(alpha: Scaled, beta: Scaled, nodes: Real) -> Result:
     early, d_early = _saturation(alpha * t)
     late = exp(-time)
     rise = excess * (x / (1 + x)).value  # tℓ′
-    kernel = rise + deficit * (t / w).value - excess  # tℓ′ + t − b + b′
+    kernel = rise + (deficit * t / w).value - excess  # tℓ′ + t − b + b′
     either = early.value + late * event  # 1 − e^(−α(t + ℓ))
 
     value = class_sum(weight * (rise * early.value + kernel * late * event))

@@ -85,9 +85,9 @@ def normal_information(nu: Scaled, alpha: Scaled, beta: Scaled) -> Result:
 def multivariate_aleatoric(kappa: Scaled, alpha: Scaled, d: Scaled) -> Result:
     """½[D(1 + ln π) + ln|Ψ| − Σψ(αⱼ)]."""
     shape, share, _ = shapes(alpha, d)
-    values, (_, d_shape, d_beta) = normal_aleatoric.function(kappa, shape, 0.5 * d * d)
+    values, (_, d_shape, _) = normal_aleatoric.function(kappa, shape, 0.5 * d * d)
     value = ops.class_sum(values)
-    return value, (constant(0.0, value), ops.class_sum(share * d_shape), 2 * d_beta)
+    return value, (constant(0.0, value), ops.class_sum(share * d_shape), constant(1.0, values))
 
 
 @formula(per_class=(2,))

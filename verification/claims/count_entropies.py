@@ -34,11 +34,12 @@ def by_malmsten(alpha: Any, beta: Any) -> tuple[Any, Any, Any]:
     logs = [abs(math.log(x)) for x in (alpha / beta, min(alpha, 1), 1 + alpha)]
     depth = 45 + max(logs)  # the trapezoidal rule in ln t is off by exp(−π²/step)
     low = min(0, math.log(beta)) - max(0, math.log(alpha)) - 4
-    step, high = math.pi**2 / depth, max(0, -math.log(alpha)) + 5
+    step, tail = math.pi**2 / depth, math.log(3 * depth)
+    high = max(0, -math.log(alpha)) + tail
     with mp.workdps(45 + math.ceil(sum(logs) / 2)):
         a, b = mp.mpf(alpha), mp.mpf(beta)
         mean, factorial, rising = a / b, mp.zero, mp.zero
-        for k in range(math.floor(-5 / step), math.ceil((high - low) / step)):
+        for k in range(math.floor(-tail / step), math.ceil((high - low) / step)):
             v = mp.mpf(step) * k
             stretch = mp.exp(-v)  # hastens the decay towards t = 0
             t, weight = mp.exp(low + v - stretch), step * (1 + stretch)

@@ -88,7 +88,8 @@ def _library(arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 def _cases(draw: st.DrawFn, sizes: Sequence[int]) -> tuple[list[Array], int]:
     """The arguments, as float32 holds them, and a seed for a direction."""
     size, seed = draw(st.sampled_from(sizes)), draw(st.integers(0, 2**16))
-    rng, arguments = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    arguments: list[Array] = []
     for _ in range(2):
         scale = draw_scale(draw, size, strategies.SMALLEST, strategies.LARGEST)
         arguments += [draw(strategies.real()) * rng.uniform(-1, 1, size)]
