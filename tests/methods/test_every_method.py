@@ -36,7 +36,7 @@ def test_a_dropped_element_may_hold_anything(case):
     mask = torch.tensor([True, False, True, True, False, True])
     expected = case(case.bare(raw[mask]), y[mask])
     y[~mask] = math.nan if y.is_floating_point() else -7
-    saturated = raw - 1e4 * (torch.arange(6) == 1).unsqueeze(-1) * (case.kind != em.methods.Ma2021)
+    saturated = raw - 1e4 * (torch.arange(6) == 1).unsqueeze(-1)
     value = case(case.bare(saturated), y, mask=mask)
     assert_close(value, expected)
     assert_close(*[torch.autograd.grad(x, raw) for x in (value, expected)])
