@@ -36,8 +36,8 @@ ERRORS = [
     Error(
         "Appendix B: y − γ² for (y − γ)²",
         NIG,
-        "precision * r * (0.5 * r)",
-        "precision * Scaled(0.5 * (y - gamma * gamma))",
+        "z = precision * r * (0.5 * r)",
+        "z = precision * Scaled(0.5 * (y - gamma * gamma))",
         "closed-form.nig.inner-nll",
     ),
     Error(
@@ -57,8 +57,8 @@ ERRORS = [
     Error(
         "ln π for ln 2π",
         NIG,
-        "spread + LOG_2PI",
-        "spread + 1.1447298858494002",
+        "LOG_2PI - precision.log()",
+        "1.1447298858494002 - precision.log()",
         "closed-form.nig.outer-nll",
     ),
     Error(

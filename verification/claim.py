@@ -22,8 +22,10 @@ class Settings:
     seed: int = 0
     device: str = "cpu"
     claim: str = ""
+    light: bool = False  # whether a default run takes only the effort of a quick one
 
     def pick(self, quick: T, default: T, thorough: T) -> T:
+        default = quick if self.light else default
         return {"quick": quick, "default": default, "thorough": thorough}[self.level]
 
     @property

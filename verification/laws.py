@@ -8,6 +8,7 @@ They use only a family's public methods, so they apply to yours too::
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -72,8 +73,8 @@ class _Case:
     def q(self) -> em.Family:
         return self.build(self.parameters)
 
-    def build(self, parameters: Parameters) -> em.Family:
-        return self.subject.family(**parameters)  # type: ignore[arg-type]
+    def build(self, parameters: Mapping[str, Any]) -> em.Family:
+        return self.subject.family(**parameters)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Parameters:
         return {name: function(x) for name, x in self.parameters.items()}
@@ -177,10 +178,8 @@ def _symmetries(case: _Case) -> None:
 
 def _batch_independence(case: _Case) -> None:
     """A member gives the same results alone as in a batch."""
-    alone = [
-        dict(case.results(case.build(case.map(lambda x, i=i: x[i])), y))
-        for i, y in enumerate(case.y)
-    ]  # type: ignore[misc]
+    members = (case.build(case.map(operator.itemgetter(i))) for i in range(len(case.y)))
+    alone = [dict(case.results(q, y)) for q, y in zip(members, case.y, strict=True)]
     _agree(case, ((name, torch.stack([r[name] for r in alone])) for name in alone[0]), "one by one")
 
 
@@ -206,7 +205,7 @@ def _shapes(case: _Case) -> None:
 def _dtypes(case: _Case) -> None:
     """float32 in gives float32 out, close to the float64 result; half precision gives float32."""
     for dtype in torch.float32, torch.bfloat16:
-        rounded = case.map(lambda x, dtype=dtype: x.to(dtype))  # type: ignore[misc]
+        rounded = case.map(operator.methodcaller("to", dtype))
         y = case.y.float() if case.y.is_floating_point() else case.y
         exact = case.build({name: x.double() for name, x in rounded.items()})
         pairs = zip(case.results(case.build(rounded), y), case.results(exact, y), strict=True)
@@ -230,9 +229,7 @@ def _gradients(case: _Case) -> None:
     """Gradients match finite differences."""
 
     def function(*values: Tensor) -> tuple[Tensor, ...]:
-        q = case.subject.family(
-            **dict(zip(case.parameters, values, strict=True)), validate_args=False
-        )  # type: ignore[arg-type]
+        q = case.build({**dict(zip(case.parameters, values, strict=True)), "validate_args": False})
         return tuple(x for _, x in case.results(q, case.y))
 
     leaves = [x.clone().requires_grad_() for x in case.parameters.values()]

@@ -1,19 +1,29 @@
 """Renders a results document as one HTML page that needs no network."""
 
 import base64
+import functools
 import io
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib
+import numpy as np
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
-from matplotlib.mathtext import MathTextParser
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
 _STYLE: Any = {"font.size": 9, "mathtext.fontset": "cm", "svg.hashsalt": "evidential-math"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+_COMMANDS: Any = {
+    TextPath.MOVETO: "M",
+    TextPath.LINETO: "L",
+    TextPath.CURVE3: "Q",
+    TextPath.CURVE4: "C",
+}
 _LONGEST_FORMULA = 600  # characters of LaTeX; longer ones stay in results.json
 
 
@@ -23,19 +33,24 @@ def _uri(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
+@functools.cache
 def _typeset(latex: str) -> Markup:
-    source = f"${latex}$".replace(r"\frac", r"\dfrac")
-    figure = Figure()
-    text = figure.text(0, 0, source, size=12)
+    """A formula as the outlines of its glyphs, so that it needs no font and no script."""
+    source = re.sub(r"\\t?frac", r"\\dfrac", latex)
     try:
-        width, height, depth, *_ = MathTextParser("path").parse(
-            source, 72, text.get_fontproperties()
-        )
+        outline = TextPath((0, 0), f"${source}$", size=170)
     except ValueError:  # Matplotlib typesets only a subset of LaTeX
         return Markup("<code>{}</code>").format(latex)
-    figure.set_size_inches((width + 2) / 72, (height + 4) / 72)
-    text.set_y((depth + 2) / (height + 4))
-    return Markup('<img src="{}" alt="{}">').format(_uri(figure), latex)
+    segments: Any = outline.iter_segments(Affine2D().scale(1, -1), simplify=False)
+    steps = "".join(
+        "Z" if code == outline.CLOSEPOLY else _COMMANDS[code] + " ".join(f"{x:.0f}" for x in points)
+        for points, code in segments
+    )
+    vertices = np.asarray(outline.vertices)
+    (left, bottom), (right, top) = vertices.min(0) - 10, vertices.max(0) + 10
+    box = f"{left:.0f} {-top:.0f} {right - left:.0f} {top - bottom:.0f}"
+    svg = '<svg role="img" aria-label="{}" viewBox="{}" width="{:.0f}"><path d="{}"/></svg>'
+    return Markup(svg).format(latex, box, (right - left) / 10, steps)
 
 
 def draw(panels: list[dict[str, Any]], columns: int = 2) -> Figure:

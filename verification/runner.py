@@ -77,6 +77,7 @@ def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
     all_claims()
     gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
     result = examine(REGISTRY[id], settings)
+    gc.unfreeze()
     return id, result.evidence, result.seconds
 
 

@@ -224,9 +224,8 @@ class Shadow(TorchDispatchMode):
         return _Fitted.apply(self, name, t, 0)
 
     def _fitted_slope(self, name: str, s: Tensor, t: Tensor) -> Tensor:
-        if torch.equal(s, t):
-            return _Fitted.apply(self, name, t, 1)
-        return (self._fitted(name, s) - self._fitted(name, t)) / (s - t)
+        difference = self._fitted(name, s) - self._fitted(name, t)
+        return torch.where(s == t, _Fitted.apply(self, name, t, 1), difference / (s - t))
 
 
 class _Fitted(torch.autograd.Function):

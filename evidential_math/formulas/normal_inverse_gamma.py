@@ -40,14 +40,14 @@ def inner_nll(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real) -> 
 @formula()
 def outer_nll(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real) -> Result:
     """½[αr²/β + 1/ν + ln(2πβ) − ψ(α)]."""
-    r = y - gamma
+    r = Scaled(y - gamma)
     precision = alpha / beta
-    d_y = (precision * Scaled(r)).value
-    misfit, spread = d_y * r, (1 / nu).value
+    d_y = (precision * r).value
+    misfit, spread = (precision * r * (0.5 * r)).value, (0.5 / nu).value
     gap = over(digamma_remainder(alpha), alpha)
-    value = 0.5 * (misfit + spread + LOG_2PI - precision.log() + gap)
-    d_alpha = 0.5 * (misfit - 1 - over(trigamma_remainder(alpha), alpha))
-    return value, (-d_y, -0.5 * spread, d_alpha, 0.5 * (1 - misfit), d_y)
+    value = misfit + spread + 0.5 * (LOG_2PI - precision.log() + gap)
+    d_alpha = misfit - 0.5 * (1 + over(trigamma_remainder(alpha), alpha))
+    return value, (-d_y, -spread, d_alpha, 0.5 - misfit, d_y)
 
 
 @formula()
@@ -82,9 +82,8 @@ def log_density(
     gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, mean: Real, variance: Scaled
 ) -> Result:
     """ln N(μ; γ, σ²/ν) + ln InvGamma(σ²; α, β)."""
-    r, precision = mean - gamma, nu / variance
-    d_gamma = (precision * Scaled(r)).value
-    misfit = 0.5 * d_gamma * r
+    r, precision = Scaled(mean - gamma), nu / variance
+    d_gamma, misfit = (precision * r).value, (precision * r * (0.5 * r)).value
     value, d_alpha, d_beta = gamma_forms.log_density_of_log(alpha, beta / variance)
     value = value - variance.log() + 0.5 * (precision.log() - LOG_2PI) - misfit
     return value, (d_gamma, 0.5 - misfit, d_alpha, d_beta, -d_gamma, misfit - 1.5 - d_beta)
@@ -105,11 +104,10 @@ def kl(
     value, (d_alpha, d_beta, d_alpha0, d_beta0) = gamma_forms.kl.function(
         alpha, beta, alpha0, beta0
     )
-    r = gamma - gamma0
-    d_gamma = (nu0 * alpha / beta * Scaled(r)).value
-    shift = 0.5 * d_gamma * r
+    r, precision = Scaled(gamma - gamma0), nu0 * alpha / beta
+    d_gamma, shift = (precision * r).value, (precision * r * (0.5 * r)).value
     excess = (nu0 - nu) / nu
-    spread = deviance(Scaled(constant(1.0, r)), nu0 / nu, excess)
+    spread = deviance(Scaled(constant(1.0, shift)), nu0 / nu, excess)
     d_nu = -0.5 * excess.value
     return value + shift + 0.5 * maximum(spread, 0.0), (
         *(d_gamma, d_nu, d_alpha + shift, d_beta - shift),

@@ -3,8 +3,8 @@
 ã is the concentration with the label's set to 1, and τ is the trigamma remainder.
 """
 
-from ..special import gamma, ops, scaled
-from ..special.gamma import Step, trigamma_remainder
+from ..special import ops, scaled
+from ..special.gamma import Step, trigamma_remainder, trigamma_remainder_slope
 from ..special.links import Positive
 from ..special.ops import Real, class_count, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
@@ -53,14 +53,6 @@ def lp_loss(a: Scaled, y: Real, p: Real) -> Result:
     return value, (value / p * d_log, None, None)
 
 
-def _trigamma_remainder_slope(x: Scaled) -> Real:
-    """x·τ′(x)."""
-    t = 1 / (1 + x.value)
-    # Through its module, where the verification puts the exact function in the polynomial's place.
-    slope = gamma.fitted_slope("trigamma", t, t)  # type: ignore[attr-defined]
-    return -t * (x / (1 + x)).value * slope
-
-
 def _masked(a: Positive, chosen: Real) -> tuple[Scaled, Scaled]:
     """ã and ã − 1."""
     return scaled.where(chosen, 1.0, a), scaled.where(chosen, 0.0, a.minus_one())
@@ -73,10 +65,10 @@ def diagonal_information(a: Positive, y: Real) -> Result:
     x, excess = _masked(a, chosen)
     total = class_sum(x)
     u, p, miss = (excess / x).value, (x / total).value, sum_of_others(x) / total
-    tau, slope = trigamma_remainder(total), _trigamma_remainder_slope(total)
+    tau, slope = trigamma_remainder(total), trigamma_remainder_slope(total)
     information = (x * miss).value + trigamma_remainder(x) - p * p * tau  # x²(ψ′(x) − ψ′(T))
 
-    own = (x * miss * miss).value + _trigamma_remainder_slope(x)
+    own = (x * miss * miss).value + trigamma_remainder_slope(x)
     own = own - p * p * (2 * miss.value * tau + p * slope)
     others = sum_of_others(excess / total * (excess / total)) * (x + Scaled(p * (2 * tau - slope)))
     d_a = over(u * information, x) + 0.5 * (u * u * own + others.value)
@@ -98,8 +90,8 @@ def full_information(a: Positive, y: Real) -> Result:
     tau, tau_total = trigamma_remainder(x), trigamma_remainder(total)
     value = ops.class_sum(over(uneven * uneven, x) + u * u * tau) - whole * whole * tau_total
 
-    d_total = over(2 * classes * tau_total, total) + whole * _trigamma_remainder_slope(total)
-    d_a = over(uneven * (uneven + 2) + 2 * u * tau, x) + u * u * _trigamma_remainder_slope(x)
+    d_total = over(2 * classes * tau_total, total) + whole * trigamma_remainder_slope(total)
+    d_a = over(uneven * (uneven + 2) + 2 * u * tau, x) + u * u * trigamma_remainder_slope(x)
     d_a = 0.5 * (d_a - p * whole * d_total)
     # The maximum removes only rounding error: the exact value is never negative.
     return maximum(0.5 * value, 0.0) * valid, (where(chosen, 0.0, d_a * valid), None)

@@ -33,7 +33,7 @@ class Builder:
 
     def literal(self, value: float, scalar: str) -> str:
         if scalar.startswith("i"):
-            return f"splat ({scalar} {value})"
+            return f"splat ({scalar} {int(value)})"
         return f"splat ({scalar} 0x{struct.pack('>d', value).hex()})"
 
     def emit(self, line: str) -> None:

@@ -28,6 +28,12 @@ def trigamma_remainder(x: Scaled) -> Real:
     return fitted("trigamma", _t(x))
 
 
+def trigamma_remainder_slope(x: Scaled) -> Real:
+    """x·τ′(x)."""
+    t = _t(x)
+    return -t * (x / (1 + x)).value * fitted_slope("trigamma", t, t)
+
+
 def log_gamma_half_step(x: Scaled) -> Real:
     """lnΓ(x + 1) − lnΓ(x + ½) − ½ ln(1 + x), which rises from −½ ln π to 0."""
     return fitted("log_gamma_half", _t(x))

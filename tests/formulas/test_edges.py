@@ -99,6 +99,28 @@ def test_densities_on_the_boundary_have_torch_s_value_and_gradient(shape):
         assert_close(gradients[0][1:], gradients[1][1:])
 
 
+def test_off_the_simplex_the_density_is_torch_s_formula():
+    """Rounding puts every θ there."""
+    a, theta = leaf([0.5, 2.0, 3.0]), leaf([0.2, 0.3, 0.7])
+    values = [
+        m.Dirichlet(a, validate_args=False).log_prob(theta) for m in (em, torch.distributions)
+    ]
+    assert_close(*values)
+    assert_close(*[torch.autograd.grad(value, [a, theta]) for value in values])
+
+
+def test_the_outer_loss_of_a_saturated_head_is_finite_where_the_exact_one_is():
+    q = em.nn.NormalInverseGammaHead(None, lower_bound=0)(torch.tensor([0.01, 0, 1, -94]))
+    exact = 0.5 * math.log1p(math.e) * 1e-4 * math.exp(94)
+    assert em.outer_loss(q, 0.0).item() == pytest.approx(exact, rel=1e-5)
+
+
+def test_the_masked_kl_keeps_its_digits_near_the_prior_in_float32():
+    a, y = 1 + 1e-3 * torch.rand(200, 3), torch.zeros(200, dtype=torch.long)
+    narrow, wide = (em.regularizers.masked_kl(em.Dirichlet(x), y) for x in (a, a.double()))
+    assert_close(narrow, wide.float(), rtol=1e-6, atol=0)
+
+
 def test_the_slope_in_theta_on_the_boundary():
     theta = leaf(0.0)
     assert torch.autograd.grad(em.Gamma(1.0, 2.5).log_prob(theta), theta)[0] == -2.5

@@ -46,7 +46,7 @@ def _never_above(
 
     def test(drawn: tuple[tuple[Model, list[Values]], float]) -> None:
         (model, rows), factor = drawn
-        x = as_tensors(model, rows, torch.float64, "cpu") | {c: factor}
+        x: Values = as_tensors(model, rows, torch.float64, "cpu") | {c: factor}
         low, high = lower(model, x), upper(model, x)
         leaves = [x[symbol] for symbol in model.symbols["q"]]
         slopes = torch.autograd.grad(low.sum(), leaves, materialize_grads=True)
@@ -251,7 +251,7 @@ def mean_step(settings: Settings) -> Iterator[Evidence]:
     point = {gamma: 0, nu: 1, alpha: 2, beta: 1, y: 0}
     at_mean = NIG.log_likelihood(y).xreplace({x: NIG.expectation(x) for x in (mu, s)})
     left = float(sp.exp(at_mean.subs(point)))
-    right = em.NormalInverseGamma(*double([0, 1, 2, 1])).predictive().log_prob(0.0).exp()
+    right = em.NormalInverseGamma(*double([0, 1, 2, 1])).predictive().log_prob(double(0)).exp()
     summary = f"For NIG(0, 1, 2, 1) at y = 0 they are {left:.6g} and {right:.6g}."
     yield numerical(abs(left - right) < 1e-12, summary, at_mean=left, predictive=right)
     summary = "The two sides agree for the Dirichlet, at K = 2, 3 and 4"

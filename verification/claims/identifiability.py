@@ -79,7 +79,7 @@ def dirichlet(settings: Settings) -> Iterator[Evidence]:
     yield identity(summary.format("outer"), *change("outer")).as_control()
 
     model = DIRICHLET[3]
-    total = -sum(p * sp.log(p) for p in map(model.expectation, model.theta))
+    total = -sp.Add(*[p * sp.log(p) for p in map(model.expectation, model.theta)])
     information = total + sum(model.expectation(x * sp.log(x)) for x in model.theta)
     ray = {a: c * share for a, share in zip(model.symbols["q"], (2, 3, 5), strict=True)}
     information, total = sp.expand(information.xreplace(ray)), normalise(total.xreplace(ray))

@@ -23,10 +23,10 @@ from ..models.base import Array, Values
 from ..models.beta import BETA
 from ..models.gamma import GAMMA
 from ..oracle import compile_exact
+from ..scalars import error_bounds
+from ..scalars.distributions import MARGINALS, PREDICTIVES, Law, leaves
+from ..scalars.exact_tails import DIGITS
 from ..shadow import Shadow
-from . import _bounds
-from ._laws import MARGINALS, PREDICTIVES, Law, leaves
-from ._tails import DIGITS
 
 _LEVELS = (0.02, 0.3, 0.5, 0.9)
 
@@ -158,8 +158,10 @@ def _checks(laws: list[Law], settings: Settings) -> Iterator[Evidence]:
         yield _reference(law, settings)
         subject = f"The cdf and quantiles of {law.title}, against NumPy's draws of the joint law"
         yield monte_carlo.compare(_frequencies(law, settings), subject)
-        yield _bounds.search(_bounds.cdf_errors, _bounds.values(law), law, settings)
-        yield _bounds.search(_bounds.quantile_errors, _bounds.probabilities(law), law, settings)
+        yield error_bounds.search(error_bounds.cdf_errors, error_bounds.values(law), law, settings)
+        yield error_bounds.search(
+            error_bounds.quantile_errors, error_bounds.probabilities(law), law, settings
+        )
 
 
 def _censored_frequencies(law: Law, settings: Settings) -> Iterator[tuple[Array, float]]:
@@ -198,14 +200,14 @@ def _integrated(law: Law, settings: Settings) -> Evidence:
         "On three intervals, the loss is −ln of the integral or sum of the predictive density that "
         f"SymPy derives, to {worst:.1g}."
     )
-    return Evidence("numerical", worst <= _bounds.LOSS_VALUE, summary)
+    return Evidence("numerical", worst <= error_bounds.LOSS_VALUE, summary)
 
 
 def _censored(law: Law, settings: Settings) -> Iterator[Evidence]:
     yield _integrated(law, settings)
     subject = "exp(−loss), against how often NumPy's draws of y fall in the interval"
     yield monte_carlo.compare(_censored_frequencies(law, settings), subject)
-    yield _bounds.search(_bounds.loss_errors, _bounds.intervals(law), law, settings)
+    yield error_bounds.search(error_bounds.loss_errors, error_bounds.intervals(law), law, settings)
 
 
 def _register(name: str, law: Law, statement: str, formula: str, check: Any) -> None:

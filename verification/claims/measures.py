@@ -10,12 +10,12 @@ from torch import Tensor
 import evidential_math as em
 
 from ..algebra import Expr, simplest
-from ..models import FAMILIES
+from ..models import FAMILIES, NIW_MODELS
 from ..models.base import Array, Model, Values
-from ..models.light_routes import NIW_MODELS, closed_form
 from ..models.normal_inverse_wishart import NormalInverseWishartModel
 from ..models.observations import Classes, observations
 from ..quantities import Quantity, Trial, alpha_above, derive_loss
+from ..routes import closed_form
 
 RELATIVE = 1000.0  # eps, for the measures that vanish as evidence grows
 
@@ -203,4 +203,4 @@ MEASURES = [
 for measure in MEASURES:
     for models in *FAMILIES.values(), NIW_MODELS:
         if measure.applies(models.sampled):
-            closed_form(measure, models)
+            closed_form(measure, models, light=True)

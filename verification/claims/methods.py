@@ -307,7 +307,7 @@ def _register(name: str, objective: Objective) -> None:
             yield _at_ordinary_inputs(quantity, model, settings)
         if objective.within_contract and settings.level != "quick":
             # Its terms have searches of their own, so this one is a level shorter.
-            shorter = replace(settings, level=settings.pick("quick", "quick", "default"))
+            shorter = replace(settings, light=True)
             yield contract.check(quantity, models, shorter)
 
 

@@ -13,11 +13,12 @@ import evidential_math as em
 from .. import monte_carlo
 from ..algebra import Expr
 from ..claim import Evidence, Settings, claim
+from ..models import NIW_MODELS
 from ..models.base import Array
-from ..models.light_routes import NIW_MODELS, closed_form
 from ..models.normal_inverse_wishart import NIW
 from ..quantities import Quantity, Trial, quantities_of
 from ..reasoning import curves, double, identity, loss, numerical
+from ..routes import closed_form
 
 _EXCESS = {"mean": 1, "outer-squared": 1, "variance": 3}  # of v over D, for these to exist
 
@@ -44,7 +45,7 @@ def _for_vectors(quantity: Quantity) -> Quantity:
 
 
 for quantity in quantities_of(NIW):
-    closed_form(_for_vectors(quantity), NIW_MODELS)
+    closed_form(_for_vectors(quantity), NIW_MODELS, light=True)
 
 
 def _sampler_estimates(trial: Trial) -> Iterator[tuple[Array, float]]:

@@ -1,27 +1,23 @@
 """The terms of `evidential_math.regularizers` that are closed forms of their own."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import sympy as sp
-import torch
 from torch import Tensor
 
 from evidential_math import regularizers
 
 from .. import contract, symbolic
 from ..algebra import Expr
-from ..claim import REGISTRY, Evidence, Settings, claim
+from ..claim import Evidence, Settings, claim
 from ..models import FAMILIES
 from ..models import normal_inverse_gamma as nig
 from ..models.base import Array, Model, Values
 from ..models.dirichlet import DIRICHLET
 from ..quantities import Quantity, Trial
 from ..routes import closed_form
-from ..shadow import Shadow
 
 
 def _call(term: Callable[..., Tensor], **options: Any) -> Callable[[Model, Values], list[Tensor]]:
@@ -126,25 +122,6 @@ _ROOTED = FAMILIES["dirichlet"]._replace(proved=(DIRICHLET[2],))
 closed_form(_lp(sp.Integer(4)), _ROOTED)
 # The model of many classes has no fractional moment of 1 − θ₁.
 closed_form(_lp(sp.Rational(3, 2)), _ROOTED._replace(fuzzed=(DIRICHLET[2], DIRICHLET[3])))
-
-
-class _ShadowOfTies(Shadow):
-    """Also follows a divided difference whose two points meet in only some of the classes."""
-
-    def _fitted_slope(self, name: str, s: Tensor, t: Tensor) -> Tensor:
-        slope = super()._fitted_slope
-        return torch.where(s == t, slope(name, t, t), slope(name, s, t))
-
-
-def _with_ties(settings: Settings) -> Iterator[Evidence]:
-    with mock.patch.object(symbolic, "Shadow", _ShadowOfTies):
-        evidence = list(_masked_claim.check(settings))
-    yield from evidence
-
-
-# ã and the uniform concentration are equal for the label.
-_masked_claim = REGISTRY["closed-form.dirichlet.masked-kl"]
-REGISTRY[_masked_claim.id] = replace(_masked_claim, check=_with_ties)
 
 
 def squared_scale() -> Expr:

@@ -76,7 +76,7 @@ def _width(q: em.Family) -> float:
     formula=r"\mathrm{Var}_{\mathrm{ref}} = \frac{p(1-p)}{N}, \quad m^* = 1 + p/\lambda",
 )
 def mismatch(settings: Settings) -> Iterator[Evidence]:
-    p, theta, n = *sp.symbols("p theta", positive=True), 8
+    (p, theta), n = sp.symbols("p theta", positive=True), 8
     # The log-likelihood is concave; its slope times θ(1 − θ) has its root at the maximum.
     slope = [sp.cancel(theta * (1 - theta) * sp.log(x).diff(theta)) for x in (1 - theta, theta)]
     fit = functools.cache(lambda score: sp.solve(score.subs(theta, sp.Symbol("x")))[0])

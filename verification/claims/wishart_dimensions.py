@@ -15,7 +15,7 @@ from .. import strategies
 from ..claim import Evidence, Settings, claim
 from ..contract import BOUNDS, DTYPES
 from ..models.base import Array
-from ..models.normal_inverse_wishart import MAX_CONDITION, draw_scale
+from ..models.normal_inverse_wishart import draw_scale
 from ..search import counterexample
 from .measures import RELATIVE
 
@@ -86,7 +86,7 @@ def _library(arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 @st.composite
 def _cases(draw: st.DrawFn, sizes: Sequence[int]) -> tuple[list[Array], int]:
-    """The arguments, as float32 holds them, and a seed for a direction."""
+    """The arguments, as float32 holds them, and a seed that picks the gradients."""
     size, seed = draw(st.sampled_from(sizes)), draw(st.integers(0, 2**16))
     rng = np.random.default_rng(seed)
     arguments: list[Array] = []
@@ -101,40 +101,70 @@ def _cases(draw: st.DrawFn, sizes: Sequence[int]) -> tuple[list[Array], int]:
     return [np.float32(x).astype(float) for x in arguments], seed
 
 
-def _errors(arguments: list[Array], seed: int, device: str) -> Iterator[tuple[str, float, float]]:
-    """The name, size and bound of each error, in eps."""
-    rng, step = np.random.default_rng(seed), mp.mpf(2) ** -130
-    signs = [rng.uniform(-1, 1, np.shape(x)) for x in arguments]
-    moves = [x * (s + s.T) / 2 for x, s in zip(arguments, signs, strict=True)]
-    with mp.workdps(110):
-        exactly = np.vectorize(mp.mpf, otypes=[object])
+def _exact_slopes(arguments: list[Array], directions: list[list[Array]]) -> list[list[Any]]:
+    """The values, and then their derivatives along each direction."""
+    with mp.workdps(130):
+        exactly, step = np.vectorize(mp.mpf, otypes=[object]), mp.mpf(2) ** -170
         point = [exactly(x) for x in arguments]
-        moved = [np.asarray(x + exactly(dx) * step) for x, dx in zip(point, moves, strict=True)]
-        exact = textbook(point)
-        slopes = [(after - f) / step for after, f in zip(textbook(moved), exact, strict=True)]
+        results = [textbook(point)]
+        for direction in directions:
+            pairs = zip(point, direction, strict=True)
+            moved = textbook([np.asarray(x + exactly(dx) * step) for x, dx in pairs])
+            results.append([(b - a) / step for a, b in zip(results[0], moved, strict=True)])
+    return results
 
-    for dtype in DTYPES:
-        leaves = [torch.tensor(x, dtype=dtype, device=device).requires_grad_() for x in arguments]
-        eps = torch.finfo(dtype).eps
-        for name, result, f, slope in zip(_NAMES, _library(leaves), exact, slopes, strict=True):
-            if abs(f) > 1e-4 * torch.finfo(dtype).max:
-                continue
-            gradients = torch.autograd.grad(
-                result, leaves, retain_graph=True, materialize_grads=True
-            )
-            arrays = [g.double().numpy(force=True) for g in gradients]
-            if not all(np.isfinite(g).all() for g in arrays) and dtype == torch.float32:
-                continue  # a derivative overflows; float64 is held to the same inputs
-            changes = sum(np.abs(g * x).sum() for g, x in zip(arrays, arguments, strict=True))
-            scale, bound = max(1, abs(f), changes), BOUNDS["value"]
-            if name == "mutual information":
-                scale, bound = f, RELATIVE
-            yield f"{name} in {dtype}", float(abs(result.item() - f) / (eps * scale)), bound
-            ours = sum((g * dx).sum() for g, dx in zip(arrays, moves, strict=True))
-            # The slopes of these two are differences of terms of the size of v.
-            scale = max(1, changes, float(arguments[2]) * (name in ("KL", "log-density")))
-            bound = BOUNDS["gradient"] * (MAX_CONDITION if dtype == torch.float64 else 1)
-            yield f"slope of the {name} in {dtype}", float(abs(ours - slope) / (eps * scale)), bound
+
+def _direction(arguments: list[Array], rng: np.random.Generator) -> list[Array]:
+    """One random input, moved by its unit: the slope along this is the contract's gradient."""
+    moves, which = [np.zeros_like(x) for x in arguments], rng.integers(len(arguments))
+    x, (_, kappa, v, scale) = arguments[which], arguments[:4]
+    index = tuple(rng.integers(len(scale), size=x.ndim))
+    widths = np.sqrt(scale.diagonal() * (1 + kappa) / (kappa * (v - len(scale) + 1)))
+    moves[which][index] = moves[which][index[::-1]] = (widths if x.ndim == 1 else x)[index]
+    return moves
+
+
+def _along(f: torch.Tensor, leaves: list[torch.Tensor], moves: list[Array]) -> torch.Tensor:
+    slopes = torch.autograd.grad(f, leaves, create_graph=True, materialize_grads=True)
+    steps = (f.new_tensor(dx, dtype=torch.float64) for dx in moves)
+    return sum((g * dx)[dx != 0].sum() for g, dx in zip(slopes, steps, strict=True))  # type: ignore[return-value]
+
+
+def _scale(f: torch.Tensor, leaves: list[torch.Tensor]) -> float:
+    """max(|f|, Σ|x·∂f/∂x|). It needs few digits, so it comes from the library, in float64."""
+    if not f.requires_grad:
+        return abs(f.item())
+    slopes = torch.autograd.grad(f, leaves, retain_graph=True, materialize_grads=True)
+    changes = sum((x * g).abs().sum().item() for x, g in zip(leaves, slopes, strict=True))
+    return max(abs(f.item()), changes)
+
+
+def _errors(arguments: list[Array], seed: int, device: str) -> Iterator[tuple[str, float, float]]:
+    """The name, size and bound of each error, in eps, for the values and two random gradients."""
+    rng = np.random.default_rng(seed)
+    directions = [_direction(arguments, rng) for _ in range(2)]
+    values, *slopes = _exact_slopes(arguments, directions)
+    leaves = {
+        dtype: [torch.tensor(x, dtype=dtype, device=device).requires_grad_() for x in arguments]
+        for dtype in DTYPES
+    }
+    results, wide = {dtype: _library(x) for dtype, x in leaves.items()}, torch.float64
+    for i, name in enumerate(_NAMES):
+        found = {dtype: results[dtype][i] for dtype in DTYPES}
+        relative = name == "mutual information"
+        scale = values[i] if relative else max(1, _scale(found[wide], leaves[wide]))
+        parts = [(name, found, values[i], scale, RELATIVE if relative else BOUNDS["value"])]
+        for moves, exact in zip(directions, slopes, strict=True):
+            along = {dtype: _along(found[dtype], leaves[dtype], moves) for dtype in DTYPES}
+            scale = max(1, _scale(along[wide], leaves[wide]))
+            parts.append((f"slope of the {name}", along, exact[i], scale, BOUNDS["gradient"]))
+        for label, ours, exact, scale, bound in parts:
+            for dtype in DTYPES:
+                limits = torch.finfo(dtype)
+                # A gradient is at most 1e8 times a slope along a unit, and must not overflow.
+                if max(abs(exact), abs(values[i])) < strategies.SMALLEST * limits.max:
+                    error = abs(ours[dtype].item() - exact) / (limits.eps * scale)
+                    yield f"{label} in {dtype}", float(error), bound
 
 
 @claim(
@@ -150,18 +180,17 @@ def dimensions(settings: Settings) -> Iterator[Evidence]:
         for name, size, bound in _errors(*case, settings.device):
             part = "slope" if name.startswith("slope") else "value"
             worst[part] = max(worst[part], size)
-            assert size <= bound, f"At {case[0]}, the {name} is off by {size:.3g} eps"
+            if not size <= bound:
+                raise AssertionError(f"The {name} is off by {size:.3g} eps at {case}")
 
     sizes, examples = settings.pick(((4,), 3), ((16, 3, 8), 16), (range(16, 2, -1), 400))
     if failure := counterexample(test, _cases(sizes), settings, examples):
         yield Evidence("property", False, failure)
         return
     summary = (
-        f"At {examples} inputs with D up to {max(sizes)}, in float32 and float64, values meet the "
-        f"accuracy contract against mpmath, with errors up to {worst['value']:.2g} eps; its scale "
-        "is taken from the library's gradients. Those are checked along a random direction, to a "
-        "bound that in float64 is the contract's times the largest condition number, and are off "
-        f"by {worst['slope']:.2g} eps at most."
+        f"At {examples} inputs with D up to {max(sizes)}, in float32 and float64, values and "
+        "gradients in random inputs meet the accuracy contract against mpmath, with errors up to "
+        f"{worst['value']:.2g} and {worst['slope']:.2g} eps. The scales come from the library."
     )
     figures = {"value_error_eps": worst["value"], "slope_error_eps": worst["slope"]}
     yield Evidence("property", True, summary, figures=figures)

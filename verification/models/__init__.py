@@ -7,6 +7,7 @@ from .beta import BETA
 from .dirichlet import DIRICHLET, MANY_CLASSES
 from .gamma import GAMMA
 from .normal_inverse_gamma import NIG
+from .normal_inverse_wishart import FACTORED_NIW, NIW
 
 
 class Models(NamedTuple):
@@ -25,3 +26,6 @@ FAMILIES = {
     "nig": Models((NIG,), NIG, (NIG,)),
     "gamma": Models((GAMMA,), GAMMA, (GAMMA,)),
 }
+# Its observations are vectors, so its own module registers its claims. Proofs take the Cholesky
+# factor as the parameter, which keeps square roots out of them.
+NIW_MODELS = Models((FACTORED_NIW[2], FACTORED_NIW[1]), NIW, (NIW,))

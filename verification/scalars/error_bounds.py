@@ -19,8 +19,8 @@ from ..claim import Evidence, Settings
 from ..contract import DTYPES
 from ..models.base import Draw
 from ..search import counterexample
-from ._laws import Law, leaves
-from ._tails import DIGITS
+from .distributions import Law, leaves
+from .exact_tails import DIGITS
 
 VALUE, GRADIENT = 1e-12, 1e-8  # of a cdf or a quantile
 LOSS_VALUE, LOSS_GRADIENT = 1e-8, 1e-6  # of a censored loss

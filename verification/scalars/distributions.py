@@ -17,7 +17,7 @@ from ..models.gamma import GAMMA
 from ..models.integrals import over_half_line, over_real_line, over_unit_interval
 from ..models.normal_inverse_gamma import NIG
 from ..quantities import Trial
-from . import _tails
+from . import exact_tails
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Law:
     key: str | None
     variable: Expr
     derive: Callable[[], Expr]
-    tails: Callable[..., _tails.Tails]
+    tails: Callable[..., exact_tails.Tails]
     width: Callable[..., Any] | None = None
     discrete: bool = False
 
@@ -99,8 +99,8 @@ def _student(key: str | None, variable: Expr, derive: Callable[[], Expr], noise:
     def width(nu: Any, alpha: Any, beta: Any) -> Any:
         return (beta / alpha * (noise + 1 / nu)) ** 0.5
 
-    def tails(gamma: Any, nu: Any, alpha: Any, beta: Any, x: Any) -> _tails.Tails:
-        return _tails.student(alpha, (x - gamma) / width(nu, alpha, beta))
+    def tails(gamma: Any, nu: Any, alpha: Any, beta: Any, x: Any) -> exact_tails.Tails:
+        return exact_tails.student(alpha, (x - gamma) / width(nu, alpha, beta))
 
     return Law(NIG, key, variable, derive, tails, width)
 
@@ -109,7 +109,7 @@ def _predictive(model: Model, y: Any) -> Callable[[], Expr]:
     return lambda: model.log_expectation_of_exp(model.log_likelihood(y))
 
 
-def _bernoulli(one: Any, zero: Any, x: Any) -> _tails.Tails:
+def _bernoulli(one: Any, zero: Any, x: Any) -> exact_tails.Tails:
     if 0 <= x < 1:
         return zero / (zero + one), one / (zero + one)
     return (mp.zero, mp.one) if x < 0 else (mp.one, mp.zero)
@@ -124,7 +124,7 @@ MARGINALS = {
             "probs",
             _first,
             _first_class,
-            lambda a, b, c, x: _tails.beta(a, b + c, x, 1 - x),
+            lambda a, b, c, x: exact_tails.beta(a, b + c, x, 1 - x),
         )
     ],
     "beta": [
@@ -133,7 +133,7 @@ MARGINALS = {
             "probs",
             BETA[1].symbols["theta"][0],
             BETA[1].log_density,
-            lambda a, b, x: _tails.beta(a, b, x, 1 - x),
+            lambda a, b, x: exact_tails.beta(a, b, x, 1 - x),
         )
     ],
     "gamma": [
@@ -142,7 +142,7 @@ MARGINALS = {
             "rate",
             GAMMA.symbols["theta"][0],
             GAMMA.log_density,
-            lambda a, rate, x: _tails.gamma(a, rate * x),
+            lambda a, rate, x: exact_tails.gamma(a, rate * x),
         )
     ],
     "nig": [
@@ -152,14 +152,19 @@ MARGINALS = {
             "variance",
             _variance,
             lambda: over_real_line(NIG.log_density(), _mu),
-            lambda _, __, a, scale, x: _tails.gamma(a, scale / x if x > 0 else mp.inf)[::-1],
+            lambda _, __, a, scale, x: exact_tails.gamma(a, scale / x if x > 0 else mp.inf)[::-1],
         ),
     ],
 }
 PREDICTIVES = {
     "beta": Law(BETA[1], None, sp.Symbol("y"), _predictive(BETA[1], 0), _bernoulli, discrete=True),
     "gamma": Law(
-        GAMMA, None, _count, _predictive(GAMMA, _count), _tails.negative_binomial, discrete=True
+        GAMMA,
+        None,
+        _count,
+        _predictive(GAMMA, _count),
+        exact_tails.negative_binomial,
+        discrete=True,
     ),
     "nig": _student(None, _real, _predictive(NIG, _real), noise=1),
 }

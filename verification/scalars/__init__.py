@@ -1,0 +1,1 @@
+"""The oracle and the error bounds for cdfs, quantiles and censored losses."""
