@@ -63,11 +63,11 @@ def _elements(q: Family, y: Tensor) -> torch.Size:
     event = q._event_of(y)
     shape = y.shape[: max(y.dim() - len(event), 0)]
     if y.shape[len(shape) :] != event or (len(q.batch_shape) > 0 and shape != q.batch_shape):
-        soft = q._classes is not None and len(event) > 0
+        classes = q._classes is not None and len(q.event_shape) > 0
         raise ValueError(
             f"y has shape {list(y.shape)}, but q has batch shape {list(q.batch_shape)} and needs "
             f"targets of shape {list(q.batch_shape + event)}"
-            + ("; floating-point targets are soft labels, and labels must be integers" * soft)
+            + ("; labels must be integers, and soft or one-hot labels floating-point" * classes)
         )
     return shape
 

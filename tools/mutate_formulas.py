@@ -25,8 +25,10 @@ from evidential_math.verification.routes import CLOSED_FORMS
 from evidential_math import kernels
 
 LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
+# count_entropies.py is a quadrature and no closed form; name it to mutate it.
+_OTHERS = ("definition", "count_entropies")
 TARGETS = [
-    *(path for path in sorted(LIBRARY.glob("formulas/[a-z]*.py")) if path.stem != "definition"),
+    *(path for path in sorted(LIBRARY.glob("formulas/[a-z]*.py")) if path.stem not in _OTHERS),
     LIBRARY / "special/gamma.py",
     LIBRARY / "special/deviance.py",
 ]

@@ -55,6 +55,13 @@ ERRORS = [
         "closed-form.gamma.inner-nll",
     ),
     Error(
+        "Appendix G: Var μ as the band's scale",
+        "families/normal_inverse_gamma.py",
+        "0.5 * beta.positive() / nu.positive()",
+        "0.5 * beta.positive() / nu.positive() * alpha.positive() / alpha.positive().minus_one()",
+        "closed-form.nig.marginals",
+    ),
+    Error(
         "ln π for ln 2π",
         NIG,
         "LOG_2PI - precision.log()",

@@ -75,7 +75,7 @@ def draw(panels: list[dict[str, Any]], columns: int = 2) -> Figure:
         axes.set(**{f"{axis}scale": "log" for axis in panel["log"]})
         axes.spines[["top", "right"]].set_visible(False)
         if len(panel["curves"]) > 1:
-            axes.legend(frameon=False)
+            axes.legend(edgecolor="none", framealpha=0.85)
     return figure
 
 

@@ -77,6 +77,13 @@ class Beta(ClassFamily, Scalar):
         return self._moments()[0][..., 1]
 
     @property
+    def mode(self) -> Tensor:
+        """As in torch."""
+        return torch.distributions.Beta(
+            self.concentration1, self.concentration0, validate_args=False
+        ).mode
+
+    @property
     def variance(self) -> Tensor:
         """p(1 − p)/(S + 1)."""
         return self._moments()[1][..., 1]

@@ -86,6 +86,11 @@ class Dirichlet(ClassFamily):
         return self._moments()[0]
 
     @property
+    def mode(self) -> Tensor:
+        """As in torch."""
+        return torch.distributions.Dirichlet(self.concentration, validate_args=False).mode
+
+    @property
     def variance(self) -> Tensor:
         """p(1 − p)/(S + 1)."""
         return self._moments()[1]

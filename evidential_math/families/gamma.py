@@ -73,6 +73,11 @@ class Gamma(ClosedFormFamily, Scalar):
         return (alpha / beta).value
 
     @property
+    def mode(self) -> Tensor:
+        """As in torch."""
+        return torch.distributions.Gamma(self.concentration, self.rate, validate_args=False).mode
+
+    @property
     def variance(self) -> Tensor:
         """α/β²."""
         alpha, beta = (x.positive() for x in self._inputs)
@@ -124,8 +129,10 @@ class Gamma(ClosedFormFamily, Scalar):
         return exp_or_limit(self._log_quantile(double(below), above))
 
     def _check_target(self, y: Tensor, name: str = "y") -> None:
-        whole = y % 1 == 0 if y.is_floating_point() else True
-        _checks.require(name, y, (y >= 0) & whole, "a count (0, 1, 2, ...)")
+        requirement = "a count (0, 1, 2, ...)"
+        _checks.require_between(name, y, -1, math.inf, requirement)
+        if y.is_floating_point():
+            _checks.require(name, y, y.floor() == y, requirement)
 
 
 Gamma._register_kl(torch.distributions.Gamma)

@@ -83,14 +83,14 @@ def _brier(a: Scaled, y: Real, others: Real, *, outer: bool) -> Result:
     total = class_sum(a)
     p, miss = (a / total).value, (sum_of_others(a) / total).value
     value = ops.class_sum(y * miss * miss + others * p * p)
-    d_p = 2 * (others * p - y * miss)
-    d_y = miss * miss + sum_of_others(Scaled(p * p)).value
+    weight, squares = ops.class_sum(y), sum_of_others(Scaled(p * p)).value
+    d_y = miss * miss + squares
+    # The loss is Σy − 2y·p + Σy·‖p‖²; these are the slopes of its two parts that move.
+    d_match, d_norm = -2 * p * (y - ops.class_sum(y * p)), 2 * p * (p * miss - squares)
     if not outer:
-        return value, (p * (d_p - ops.class_sum(p * d_p)), d_y)
-    weight, damping = ops.class_sum(y), (1 / (1 + total)).value
-    variance = ops.class_sum(p * miss) * damping
-    d_p = d_p - 2 * weight * damping * p
-    d_a = p * (d_p - ops.class_sum(p * d_p) - weight * variance * (1 - damping))
+        return value, (d_match + weight * d_norm, d_y)
+    variance = over(ops.class_sum(p * miss), 1 + total)
+    d_a = d_match + weight * (total / (1 + total)).value * (d_norm - p * variance)
     return value + weight * variance, (d_a, d_y + variance)
 
 

@@ -28,7 +28,7 @@ def test_agrees_with_torch_where_torch_is_accurate(backend, name):
     assert (ours.batch_shape, ours.event_shape) == (theirs.batch_shape, theirs.event_shape)
     assert_close(ours.log_prob(theta), theirs.log_prob(theta))
     assert_close(ours.entropy(), theirs.entropy())
-    assert_close((ours.mean, ours.variance), (theirs.mean, theirs.variance))
+    assert_close((ours.mean, ours.variance, ours.mode), (theirs.mean, theirs.variance, theirs.mode))
     assert_close(kl_divergence(ours, prior), kl_divergence(theirs, their_prior))
 
 

@@ -228,7 +228,7 @@ for _name, _law in PREDICTIVES.items():
         "predictive-cdf",
         _law,
         "cdf and quantiles of the predictive are exact",
-        r"P(y \le x) = \mathbb{E}\,P(y \le x \mid \theta)",
+        r"P(y \leq x) = \mathbb{E}\,P(y \leq x \mid \theta)",
         functools.partial(_checks, [_law]),
     )
     if _name != "beta":
@@ -236,6 +236,6 @@ for _name, _law in PREDICTIVES.items():
             "censored",
             _law,
             "censored loss is exact",
-            r"-\ln \mathbb{E}\,P(l < y \le u \mid \theta)",
+            r"-\ln \mathbb{E}\,P(l < y \leq u \mid \theta)",
             functools.partial(_censored, _law),
         )

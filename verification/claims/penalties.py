@@ -98,9 +98,9 @@ def _information(diagonal: bool) -> Quantity:
         lambda model: [derive_information(model, diagonal)],
         _call(regularizers.information_penalty, diagonal=diagonal),
         estimate,
-        r"\tfrac12 \sum_k \mathrm{Var}\,[(\tilde a_k - 1) \ln\theta_k]"
+        r"\frac{1}{2} \sum_k \mathrm{Var}\,[(\tilde a_k - 1) \ln\theta_k]"
         if diagonal
-        else r"\tfrac12 \mathrm{Var} \sum_k (\tilde a_k - 1) \ln\theta_k",
+        else r"\frac{1}{2} \mathrm{Var} \sum_k (\tilde a_k - 1) \ln\theta_k",
         nonnegative=True,
     )
 

@@ -93,7 +93,7 @@ def _register(model: Model) -> None:
         "The library",
         f"The library's Wasserstein decomposition of a {model.title} is within its bound.",
         formula=r"1 - \max_k \mathbb{E}\,\theta_k, \quad 1 - \mathbb{E} \max_k \theta_k, \quad"
-        r" \tfrac12 \min_g \mathbb{E}\,\Vert \theta - g \Vert_1",
+        r" \frac{1}{2} \min_g \mathbb{E}\,\Vert \theta - g \Vert_1",
     )
     def check(settings: Settings) -> Iterator[Evidence]:
         estimates = (e for trial in monte_carlo.trials(model, settings) for e in _estimates(trial))
