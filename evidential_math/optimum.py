@@ -49,9 +49,9 @@ def implied_optimum(
     Raises:
         ValueError: If there is no minimiser, because the objective is unbounded or collapses.
 
-    >>> q = implied_optimum(Beta, [1] * 7 + [0] * 3, entropy_weight=0.01)
+    >>> q = implied_optimum(Beta, [1, 1, 1, 0], entropy_weight=0.01)
     >>> q.concentration1, q.concentration0
-    (tensor(71.), tensor(31.))
+    (tensor(76.), tensor(26.))
     """
     if family not in _SOLUTIONS:
         known = ", ".join(f.__name__ for f in _SOLUTIONS)

@@ -174,7 +174,7 @@ def routes_that_catch(error: Error) -> list[str]:
     for selected in runner.select(error.claims):
         evidence = runner.examine(selected, claim.Settings()).evidence
         if kinds := [item.kind for item in evidence if item.holds is False]:
-            return [kind.replace("high-precision", "symbolic") for kind in kinds]
+            return [kind.replace("high-precision", "symbolic") for kind in dict.fromkeys(kinds)]
     return []
 
 

@@ -56,6 +56,8 @@ def _deliver(
     text = results.write(document, out)
     report.write(document, out)
     console = Console(stderr=as_json, highlight=False, markup=False)
+    if not console.is_terminal:  # a log has no width to wrap at
+        console.width = 120
     if as_json:
         print(text)
     else:

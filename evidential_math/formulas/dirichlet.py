@@ -97,7 +97,7 @@ def _brier(a: Scaled, y: Real, others: Real, *, outer: bool) -> Result:
 def _brier_with_labels(*, outer: bool) -> Formula:
     def function(a: Scaled, y: Real) -> Result:
         chosen, valid = _label(a, y)
-        one_hot = where(chosen, valid, 0.0)
+        one_hot = where(chosen, valid, 0.0) * valid
         value, (d_a, _) = _brier(a, one_hot, valid - one_hot, outer=outer)
         return value, (d_a, None)
 
