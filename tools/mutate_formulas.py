@@ -149,8 +149,9 @@ def main():
     mock.patch.object(kernels, "available_backends", return_value=("torch",)).start()
     search.SHRINKING_SECONDS = 0
     prepare(paths)
-    if not judge((paths[0], [], paths[0].read_text(encoding="utf-8"))):
-        sys.exit("the unchanged source does not pass")
+    for path in paths:
+        if not judge((path, [], path.read_text(encoding="utf-8"))):
+            sys.exit(f"{path.name} does not pass even unchanged")
     gc.freeze()
     survivors = Counter()
     with multiprocessing.get_context("fork").Pool() as pool:

@@ -126,25 +126,29 @@ def _jensen(case: _Case) -> None:
 
 
 def _integrates_to_one(p: Distribution, name: str, bijection: Any = None) -> None:
-    """The mean of r/p over draws from p is 1, for r uniform on a set in the bulk of p."""
-    pilot, draws = p.sample((200,)), p.sample((10_000,))
+    """The mass that `log_prob` gives a set in the bulk of p is the share of draws that fall in it.
+
+    Both sides are means of bounded terms, so their standard errors can be trusted.
+    """
+    n = 10_000
+    pilot, draws = p.sample((200,)), p.sample((n,))
     if p.support is not None and p.support.is_discrete:
         bulk = pilot[:3].unique(dim=0)
-        inside = (draws.unsqueeze(1) == bulk).reshape(len(draws), len(bulk), -1).all(-1).any(-1)
-        ratios = inside / p.log_prob(bulk).exp().sum()
+        inside = (draws.unsqueeze(1) == bulk).reshape(n, len(bulk), -1).all(-1).any(-1)
+        masses = p.log_prob(bulk).exp().sum().expand(n)
     else:
         bijection = bijection or biject_to(p.support)
-        free = bijection.inv(draws)
-        box = bijection.inv(pilot).reshape(len(pilot), -1)
-        low, high = box.quantile(box.new_tensor([0.1, 0.9]), 0)
-        inside = ((free.reshape(len(draws), -1) - (low + high) / 2).abs() <= (high - low) / 2).all(
-            -1
-        )
-        log_density = p.log_prob(draws) + bijection.log_abs_det_jacobian(free, draws)
-        ratios = torch.where(inside, (-log_density - (high - low).log().sum()).exp(), 0)
-    error = ratios.std() / math.sqrt(len(ratios))
-    message = f"{name} does not match its draws: E r/p = {ratios.mean():.4f} ± {error:.4f}, not 1"
-    _require((ratios.mean() - 1).abs() <= 7 * error + 1e-3, message)
+        pilot, free = bijection.inv(pilot), bijection.inv(draws)
+        low, high = pilot.quantile(pilot.new_tensor([0.1, 0.9]), 0)
+        inside = ((low <= free) & (free <= high)).reshape(n, -1).all(-1)
+        points = low + (high - low) * torch.rand_like(free)
+        images = bijection(points)
+        log_density = p.log_prob(images) + bijection.log_abs_det_jacobian(points, images)
+        masses = log_density.exp() * (high - low).prod()
+    mass, share = masses.mean(), inside.double().mean()
+    error = ((masses.var() + share * (1 - share)) / n).sqrt()
+    message = f"{name} gives a set the mass {mass:.4f}, which has {share:.4f} of the draws"
+    _require((mass - share).abs() <= 7 * error + 1e-3, message)
 
 
 def _normalisation(case: _Case) -> None:

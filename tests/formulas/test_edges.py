@@ -150,3 +150,14 @@ def test_second_derivatives_survive_the_branches_not_taken():
     value = em.inner_loss(em.Gamma(*parameters), torch.tensor([0, 0, 1]))
     first = torch.autograd.grad(value, parameters, create_graph=True)
     assert all(g.isfinite().all() for g in torch.autograd.grad(sum(first).sum(), parameters))
+
+
+def test_the_wishart_kl_has_the_gradient_of_both_cholesky_factors():
+    def kl(*trils):
+        members = (
+            em.NormalInverseWishart(torch.zeros(2).double(), 2.0, df, scale_tril=tril.tril())
+            for df, tril in zip((5.0, 3.0), trils, strict=True)
+        )
+        return kl_divergence(*members)
+
+    assert torch.autograd.gradcheck(kl, [leaf([[1.0, 0], [0.5, 2]]), leaf([[3.0, 0], [-1, 0.7]])])

@@ -62,9 +62,15 @@ def _bivariate(numbers: st.SearchStrategy[float]) -> st.SearchStrategy[laws.Para
 
 
 class _FromFiveNumbers(Transform):
-    """(μ₁, μ₂, ln Σ₁₁, ln Σ₂₂, atanh ρ) ↦ θ. The laws need only its inverse and its Jacobian."""
+    """(μ₁, μ₂, ln Σ₁₁, ln Σ₂₂, atanh ρ) ↦ θ."""
 
     domain, codomain = constraints.real_vector, em.NormalInverseWishart.support
+
+    def _call(self, x: Tensor) -> Tensor:
+        first, second = x[..., 2:4].exp().unbind(-1)
+        covariance = x[..., 4].tanh() * (first * second).sqrt()
+        entries = [x[..., 0], x[..., 1], first, covariance, covariance, second]
+        return torch.stack(entries, -1).unflatten(-1, (3, 2))
 
     def _inverse(self, y: Tensor) -> Tensor:
         variances = y[..., 1:, :].diagonal(dim1=-2, dim2=-1)
