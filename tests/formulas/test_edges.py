@@ -161,3 +161,9 @@ def test_the_wishart_kl_has_the_gradient_of_both_cholesky_factors():
         return kl_divergence(*members)
 
     assert torch.autograd.gradcheck(kl, [leaf([[1.0, 0], [0.5, 2]]), leaf([[3.0, 0], [-1, 0.7]])])
+
+
+def test_the_wishart_kl_has_the_gradient_of_both_heads():
+    head = em.nn.NormalInverseWishartHead(None, 2)
+    raw = torch.randn(2, head.raw_features, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda raw: kl_divergence(head(raw[0]), head(raw[1])), raw)
