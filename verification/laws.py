@@ -7,7 +7,6 @@ They use only a family's public methods, so they apply to yours too::
     laws.check(laws.Subject(MyFamily))
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
