@@ -10,7 +10,11 @@ from tempfile import TemporaryDirectory
 import nox
 
 dev = runpy.run_path(str(Path(__file__).with_name("dev.py")))
-SOURCES = {"evidential_math": "evidential_math", "verification": "evidential_math/verification"}
+SOURCES = {
+    "evidential_math": "evidential_math",
+    "experiments": "evidential_math/experiments",
+    "verification": "evidential_math/verification",
+}
 
 nox.options.default_venv_backend = "none"  # they all run in the environment of dev.py
 nox.options.sessions = ["verify"]

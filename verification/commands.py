@@ -3,25 +3,26 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.progress import track
+from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
+
+from evidential_math._reporting import console
+from evidential_math._reporting import results as files
 
 from . import accuracy as measurements
 from . import report, results, runner
 from .claim import Claim, Settings
 
-T = TypeVar("T")
 _COLOURS = {"holds": "green", "qualified": "yellow", "refuted": "magenta", "inconclusive": "red"}
 _SHORT = {"high-precision": "50 digits", "monte-carlo": "MC"}
 
 
 def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) -> bool:
     """Check the claims, write the results, and say whether all came out as expected."""
-    running = _progress(runner.run(claims, settings), "Checking claims", len(claims))
+    running = console.progress(runner.run(claims, settings), "Checking claims", len(claims))
     finished = sorted(running, key=lambda result: claims.index(result.claim))
     document = results.verification(finished, settings)
     return _deliver(document, _verdicts(finished), _summary(finished, document), out, as_json)
@@ -30,7 +31,7 @@ def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) ->
 def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
     """Measure the errors, write the results, and say whether all are within their bounds."""
     functions = measurements.functions()
-    measured = _progress(
+    measured = console.progress(
         runner.spread(measurements.measure, functions, settings), "Measuring", len(functions)
     )
     rows = [row | {"weak": row["max"] > row["bound"]} for rows in measured for row in rows]
@@ -42,10 +43,6 @@ def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
     return _deliver(document, _largest_errors(rows), summary, out, as_json)
 
 
-def _progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
-    return track(items, label, total, console=Console(stderr=True))
-
-
 def _deliver(
     document: dict[str, Any],
     table: Table,
@@ -53,17 +50,9 @@ def _deliver(
     out: Path,
     as_json: bool,
 ) -> bool:
-    text = results.write(document, out)
+    files.write(document, out)
     report.write(document, out)
-    console = Console(stderr=as_json, highlight=False, markup=False)
-    if not console.is_terminal:  # a log has no width to wrap at
-        console.width = 120
-    if as_json:
-        print(text)
-    else:
-        console.print(table, "")
-    for line in (*summary, f"Wrote {out / 'report.html'} and {out / 'results.json'}"):
-        console.print(line, soft_wrap=True)
+    console.announce(document, table, summary, out, as_json)
     return bool(document["passed"])
 
 

@@ -1,23 +1,18 @@
-"""Renders a results document as one HTML page that needs no network."""
+"""The reports of `verify` and `accuracy`."""
 
-import base64
 import functools
-import io
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import matplotlib
 import numpy as np
-from markupsafe import Markup, escape
-from matplotlib.figure import Figure
+from markupsafe import Markup
 from matplotlib.textpath import TextPath
 from matplotlib.transforms import Affine2D
 
-_STYLE: Any = {"font.size": 9, "mathtext.fontset": "cm", "svg.hashsalt": "evidential-math"}
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+from evidential_math._reporting import page
+
 _COMMANDS: Any = {
     TextPath.MOVETO: "M",
     TextPath.LINETO: "L",
@@ -25,12 +20,6 @@ _COMMANDS: Any = {
     TextPath.CURVE4: "C",
 }
 _LONGEST_FORMULA = 600  # characters of LaTeX; longer ones stay in results.json
-
-
-def _uri(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", transparent=True, metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 @functools.cache
@@ -53,45 +42,6 @@ def _typeset(latex: str) -> Markup:
     return Markup(svg).format(latex, box, (right - left) / 10, steps)
 
 
-def draw(panels: list[dict[str, Any]], columns: int = 2) -> Figure:
-    """A figure of `Panel`s, given as dictionaries."""
-    columns = min(columns, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = Figure(
-        figsize=(5.4 if columns == 1 else 4.1 * columns, 2.8 * rows), layout="constrained"
-    )
-    for axes, panel in zip(
-        figure.subplots(rows, columns, squeeze=False).flat, panels, strict=False
-    ):
-        for i, (name, (x, y)) in enumerate(panel["curves"].items()):
-            style: Any = {
-                "color": _COLOURS[i % len(_COLOURS)],
-                "linestyle": ("-", "--", "-.")[i % 3],
-            }
-            if name in ("bound", "reference"):
-                style = {"color": "black", "linestyle": ":"}
-            axes.plot(x, [float(value) for value in y], label=name, **style)
-        axes.set(xlabel=panel["x_label"], ylabel=panel["y_label"], title=panel.get("title", ""))
-        axes.set(**{f"{axis}scale": "log" for axis in panel["log"]})
-        axes.spines[["top", "right"]].set_visible(False)
-        if len(panel["curves"]) > 1:
-            axes.legend(edgecolor="none", framealpha=0.85)
-    return figure
-
-
-def _plot(panels: list[dict[str, Any]]) -> Markup:
-    described = "; ".join(f"{', '.join(p['curves'])} against {p['x_label']}" for p in panels)
-    return Markup('<img class="plot" src="{}" alt="{}">').format(_uri(draw(panels)), described)
-
-
-def _prose(text: str) -> Markup:
-    """Text, with what stands between backticks as code."""
-    parts = text.split("`")
-    return Markup("").join(
-        Markup("<code>{}</code>").format(p) if i % 2 else escape(p) for i, p in enumerate(parts)
-    )
-
-
 def accuracy_table(
     rows: list[dict[str, Any]],
 ) -> dict[tuple[str, str, str], dict[tuple[str, str], Any]]:
@@ -104,14 +54,8 @@ def accuracy_table(
 
 def write(document: dict[str, Any], folder: Path) -> None:
     """Write ``report.html`` for the results of `verify` or of `accuracy`."""
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    template = Path(__file__).with_name("templates") / f"{document['command']}.html"
+    values = document | {"longest_formula": _LONGEST_FORMULA}
+    page.write(
+        template, values, folder, typeset=_typeset, tally=Counter, accuracy_table=accuracy_table
     )
-    environment.filters.update(
-        typeset=_typeset, plot=_plot, prose=_prose, tally=Counter, accuracy_table=accuracy_table
-    )
-    with matplotlib.rc_context(_STYLE):
-        template = environment.get_template(f"{document['command']}.html")
-        page = template.render(document, longest_formula=_LONGEST_FORMULA)
-    (folder / "report.html").write_text(page, encoding="utf-8")

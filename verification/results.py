@@ -1,41 +1,19 @@
-"""Writes ``results.json``."""
+"""The contents of ``results.json``."""
 
-import importlib.metadata
-import json
-import math
-import platform
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-import torch
-
-import evidential_math as em
+from evidential_math._reporting import results as files
 
 from . import monte_carlo
 from .claim import Settings
 from .runner import Result
 
-FORMAT_VERSION = 1
-_PACKAGES = ("torch", "numpy", "scipy", "sympy", "mpmath", "hypothesis", "llvmlite")
-
 
 def header(command: str, settings: Settings) -> dict[str, Any]:
-    """What every results file starts with."""
-    versions = {"evidential-math": em.__version__, "python": platform.python_version()}
-    cuda = torch.device(settings.device).type == "cuda"
-    return {
-        "format_version": FORMAT_VERSION,
-        "command": command,
-        "level": settings.level,
-        "seed": settings.seed,
-        "device": settings.device,
-        "hardware": torch.cuda.get_device_name(settings.device) if cuda else platform.machine(),
-        "backends": list(em.kernels.available_backends(settings.device)),
-        "versions": versions | {name: importlib.metadata.version(name) for name in _PACKAGES},
-    }
+    return files.header(command, settings.seed, settings.device) | {"level": settings.level}
 
 
 def verification(results: Sequence[Result], settings: Settings) -> dict[str, Any]:
@@ -65,19 +43,3 @@ def verification(results: Sequence[Result], settings: Settings) -> dict[str, Any
             for result in results
         ],
     }
-
-
-def _plain(x: Any) -> Any:
-    """JSON has no inf or nan: they become strings."""
-    if isinstance(x, dict):
-        return {key: _plain(item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return [_plain(item) for item in x]
-    return str(x) if isinstance(x, float) and not math.isfinite(x) else x
-
-
-def write(document: dict[str, Any], folder: Path) -> str:
-    """Write the document to ``results.json``, and return its text."""
-    text = json.dumps(_plain(document), indent=1, allow_nan=False)
-    (folder / "results.json").write_text(text + "\n", encoding="utf-8")
-    return text

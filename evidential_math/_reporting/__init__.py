@@ -1,0 +1,1 @@
+"""What every command shares: ``results.json``, ``report.html`` and the console."""

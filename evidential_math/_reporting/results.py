@@ -1,0 +1,49 @@
+"""Writes ``results.json``."""
+
+import importlib.metadata
+import json
+import math
+import platform
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import __version__, kernels
+from .._files import replacing
+
+FORMAT_VERSION = 1
+_PACKAGES = ("torch", "numpy", "scipy", "sympy", "mpmath", "hypothesis", "llvmlite")
+
+
+def header(command: str, seed: int, device: str = "cpu") -> dict[str, Any]:
+    """What every results file starts with."""
+    versions = {"evidential-math": __version__, "python": platform.python_version()}
+    cuda = torch.device(device).type == "cuda"
+    return {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "seed": seed,
+        "device": device,
+        "hardware": torch.cuda.get_device_name(device) if cuda else platform.machine(),
+        "backends": list(kernels.available_backends(device)),
+        "versions": versions | {name: importlib.metadata.version(name) for name in _PACKAGES},
+    }
+
+
+def _plain(x: Any) -> Any:
+    """JSON has no inf or nan: they become strings."""
+    if isinstance(x, dict):
+        return {key: _plain(item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return [_plain(item) for item in x]
+    return str(x) if isinstance(x, float) and not math.isfinite(x) else x
+
+
+def text(document: dict[str, Any]) -> str:
+    return json.dumps(_plain(document), indent=1, allow_nan=False)
+
+
+def write(document: dict[str, Any], folder: Path) -> None:
+    with replacing(folder / "results.json") as file:
+        file.write(f"{text(document)}\n".encode())

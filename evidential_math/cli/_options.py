@@ -1,0 +1,47 @@
+"""The options and checks that subcommands share."""
+
+import importlib
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+Quick = Annotated[bool, typer.Option("--quick", help="Fewer examples and draws.")]
+Thorough = Annotated[bool, typer.Option("--thorough", help="Many more examples and draws.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
+Device = Annotated[str, typer.Option(help="Where the library computes: cpu, cuda, cuda:1, ...")]
+Out = Annotated[Path, typer.Option(help="The folder for report.html and results.json.")]
+Json = Annotated[bool, typer.Option("--json", help="Print results.json alone on stdout.")]
+
+
+class BadInput(Exception):
+    """Ends the command with its message, in one line, and the status 2."""
+
+    def format_message(self) -> str:
+        return str(self)
+
+
+def load(module: str) -> Any:
+    return importlib.import_module(f"evidential_math.{module}")
+
+
+def usable(device: str) -> str:
+    try:
+        torch.ones(1, dtype=torch.float64, device=device).item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        cause = str(error).splitlines()[0].split(". ")[0]
+        raise typer.BadParameter(f"cannot use {device!r}: {cause}", param_hint="--device") from None
+    return device
+
+
+def verification_settings(quick: bool, thorough: bool, seed: int, device: str) -> Any:
+    if quick and thorough:
+        raise typer.BadParameter("it cannot be combined with --quick", param_hint="--thorough")
+    level = "quick" if quick else "thorough" if thorough else "default"
+    return load("verification.claim").Settings(level, seed, usable(device))
+
+
+def folder(out: Path) -> Path:
+    out.mkdir(parents=True, exist_ok=True)  # before the work, so that a bad path costs nothing
+    return out
