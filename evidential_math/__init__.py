@@ -1,6 +1,6 @@
 """Exact, fast closed forms for evidential deep learning."""
 
-from . import kernels, measures, methods, nn, regularizers
+from . import kernels, measures, methods, nn, reference, regularizers
 from .censoring import censored_loss
 from .families.base import Family
 from .families.beta import Beta
@@ -28,5 +28,6 @@ __all__ = [
     "methods",
     "nn",
     "outer_loss",
+    "reference",
     "regularizers",
 ]

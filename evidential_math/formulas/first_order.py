@@ -16,6 +16,13 @@ def normal_nll(mean: Real, variance: Scaled, y: Real) -> Result:
 
 
 @formula()
+def normal_scale_nll(mean: Real, scale: Scaled, y: Real) -> Result:
+    """The same, in σ."""
+    value, (d_mean, d_variance, d_y) = normal_nll.function(mean, scale * scale, y)
+    return value, (d_mean, d_variance + d_variance, d_y)
+
+
+@formula()
 def poisson_nll(rate: Scaled, y: Real) -> Result:
     """θ − y ln θ + ln y!, in Loader's deviance form."""
     y = _count(y)

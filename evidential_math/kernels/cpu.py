@@ -1,4 +1,4 @@
-"""Compiles and runs the fused CPU kernels, with the LLVM that llvmlite ships."""
+"""Runs the fused CPU kernels."""
 
 import ctypes
 import functools
@@ -7,17 +7,15 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import llvmlite.binding as llvm
 import torch
 from torch import Tensor
 
 from .graph import Signature
+from .jit import compile_function
 from .llvm_source import Source
 
 _GRAIN = 1 << 16  # fewer values than this do not repay waking a thread
-_PROTOTYPE = ctypes.CFUNCTYPE(  # a call through CFUNCTYPE releases the GIL
-    ctypes.c_double, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-)
+_ARGUMENTS = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
 
 
 @functools.cache
@@ -33,19 +31,8 @@ class Kernel:
     """Machine code for one signature, on this processor."""
 
     def __init__(self, signature: Signature) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True
-        )
         source = Source(signature)
-        module = llvm.parse_assembly(source.text)
-        module.verify()
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-        builder.getModulePassManager().run(module, builder)
-        self._engine = llvm.create_mcjit_compiler(module, machine)  # owns the machine code
-        self._engine.finalize_object()
-        self._function = _PROTOTYPE(self._engine.get_function_address("kernel"))
+        self._function = compile_function(source.text, "kernel", ctypes.c_double, *_ARGUMENTS)
         self._scratch_bytes = source.scratch_bytes
         self._dtype = signature.dtype
 

@@ -27,6 +27,7 @@ _SYMBOLS = {
 }
 _TEMPLATES = {op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()} | {
     "neg": "-{0}",
+    "abs": "tl.abs({0})",
     "floor": "tl.floor({0})",
     "where": "tl.where({0}, {1}, {2})",
     "class_sum": "tl.sum(tl.where(k < classes, {0}, 0.0), 1, keep_dims=True)",

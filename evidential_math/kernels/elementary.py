@@ -66,18 +66,32 @@ def log1p(x: Real) -> Real:
     return _combine(1 + x, k, where(k == 0, x, m - 1))
 
 
-def exp(x: Real) -> Real:
-    form = _format(x)
-    limit = 1.25 * form.bias  # past overflow and underflow, with half of it still in range
-    x = minimum(maximum(x, -limit), limit)
-    n = (x * (1 / math.log(2)) + 0.5).floor()
+def _exp_parts(x: Real) -> tuple[Real, Real]:
+    """(n + c, e^r) with x = n·ln 2 + r. Adding c rounds to an integer, and biases the exponent."""
+    shifted = multiply_add(1 / math.log(2), x, _rounder(x))
+    n = shifted - _rounder(x)
     r = multiply_add(-_LN2_LOW, n, multiply_add(-_LN2_HIGH, n, x))
-    series = horner([1 / math.factorial(j) for j in reversed(range(form.exp_terms))], r)
+    terms = reversed(range(_format(x).exp_terms))
+    return shifted, horner([1 / math.factorial(j) for j in terms], r)
+
+
+def _rounder(x: Real) -> float:
+    return 1.5 * 2.0 ** _format(x).fraction_bits + _format(x).bias
+
+
+def _power_of_two(shifted: Real) -> Real:
+    return (shifted.to_bits() << _format(shifted).fraction_bits).from_bits()
+
+
+def moderate_exp(x: Real) -> Real:
+    """exp(x), where that is a normal number."""
+    shifted, series = _exp_parts(x)
+    return series * _power_of_two(shifted)
+
+
+def exp(x: Real) -> Real:
+    limit = 1.25 * _format(x).bias  # past overflow and underflow, with half of it still in range
+    shifted, series = _exp_parts(minimum(maximum(x, -limit), limit))
+    n = shifted - _rounder(x)
     half = (0.5 * n).floor()
-    return series * _power_of_two(half) * _power_of_two(n - half)
-
-
-def _power_of_two(n: Real) -> Real:
-    form = _format(n)
-    biased = n + (2.0**form.fraction_bits + form.bias)
-    return (biased.to_bits() << form.fraction_bits).from_bits()
+    return series * _power_of_two(half + _rounder(x)) * _power_of_two(shifted - half)

@@ -66,6 +66,7 @@ class Node:
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
 
     log, log1p, exp = elementary.log, elementary.log1p, elementary.exp
+    moderate_exp = elementary.moderate_exp
 
     @property
     def dtype(self) -> torch.dtype:
@@ -76,6 +77,9 @@ class Node:
 
     def __neg__(self) -> Node:
         return self.graph.add("neg", "float", self)
+
+    def __abs__(self) -> Node:
+        return self.graph.add("abs", "float", self)
 
     def floor(self) -> Node:
         return self.graph.add("floor", "float", self)
@@ -121,6 +125,7 @@ class Graph:
         ]
         value, gradients = signature.program.run(*inputs)
         self.value: Node = value
+        self.saturations: list[Node] = signature.program.saturations(*inputs)
         self.gradients: dict[int, Node] = {
             i: self.constant(0.0, "float") if gradient is None else gradient
             for i, (slot, gradient) in enumerate(zip(signature.slots, gradients, strict=True))

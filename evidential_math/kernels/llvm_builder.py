@@ -34,7 +34,12 @@ class Builder:
     def literal(self, value: float, scalar: str) -> str:
         if scalar.startswith("i"):
             return f"splat ({scalar} {int(value)})"
-        return f"splat ({scalar} 0x{struct.pack('>d', value).hex()})"
+        rounded = struct.unpack("f", struct.pack("f", value))[0] if scalar == "float" else value
+        return f"splat ({scalar} {self.bits(rounded)})"
+
+    def bits(self, value: float) -> str:
+        """A floating-point constant."""
+        return f"0x{struct.pack('>d', value).hex()}"
 
     def emit(self, line: str) -> None:
         self.lines.append(line)
@@ -53,6 +58,17 @@ class Builder:
 
     def minimum(self, a: str, b: int | str) -> str:
         return self.let(f"call i64 @llvm.umin.i64(i64 {a}, i64 {b})")
+
+    def any(self, condition: str) -> str:
+        """Whether a condition holds in some lane."""
+        bits = self.let(f"bitcast {self.vector('i1')} {condition} to i{self.lanes}")
+        return self.let(f"icmp ne i{self.lanes} {bits}, 0")
+
+    def first_lanes(self, count: str) -> str:
+        """A condition that holds in the first ``count`` lanes."""
+        count = self.let(f"trunc i64 {self.minimum(count, self.lanes)} to i32")
+        lanes = ", ".join(f"i32 {lane}" for lane in range(self.lanes))
+        return self.apply("icmp slt", "i32", f"<{lanes}>", self.splat(count, "i32"))
 
     def splat(self, value: str, scalar: str) -> str:
         vector, zeros = self.vector(scalar), f"{self.vector('i32')} zeroinitializer"
@@ -103,7 +119,7 @@ class Builder:
     # Control flow
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: int) -> Iterator[str]:
+    def loop(self, start: str, stop: str, step: int | str) -> Iterator[str]:
         """A loop that runs at least once. Its body's `lines` can still be added to afterwards."""
         cell, label = self.cell("i64", start), self._name()
         self.emit(f"br label {label}.body\n{label[1:]}.body:")

@@ -13,13 +13,9 @@ classes, and the address of its gradient. Outputs are contiguous.
 import torch
 
 from .graph import REDUCTIONS, Graph, Node, Signature, ancestors
+from .jit import ATTRIBUTES
+from .llvm_arithmetic import TYPES, arithmetic
 from .llvm_builder import Builder, Maximum, Sum
-
-_TYPES = {torch.float32: "float", torch.float64: "double", torch.int64: "i64"}
-_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "ne": "fcmp une"} | {
-    op: f"fcmp o{op}" for op in ("lt", "le", "gt", "ge", "eq")
-}
-_INT_OPS = {"add": "add", "and": "and", "or": "or", "shl": "shl", "shr": "lshr"}
 
 
 class Source:
@@ -27,7 +23,7 @@ class Source:
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._graph = signature, Graph(signature)
-        self._float = _TYPES[self._graph.dtype]
+        self._float = TYPES[self._graph.dtype]
         # A whole cache line at a time: the arrays are aligned alike and evict each other. The
         # loops over classes keep an address for each lane, and there are registers for eight.
         wide = self._float == "float" and not signature.program.formula.per_class
@@ -39,7 +35,7 @@ class Source:
         self.scratch_bytes = len(self._spilled) * self._ir.lanes * self._graph.dtype.itemsize
         self.text = (
             "define double @kernel(ptr %table, i64 %start, i64 %stop, ptr noalias %scratch) "
-            f'"min-legal-vector-width"="512" {{\n{self._ir.text()}\n}}\n'
+            f"{ATTRIBUTES} {{\n{self._ir.text()}\n}}\n"
         )
 
     def _write(self) -> None:
@@ -116,40 +112,20 @@ class Source:
         start = ir.let(f"mul i64 {self._classes}, {self._spilled[node.number]}")
         return ir.at(ir.vector(self._float), "%scratch", ir.let(f"add i64 {start}, {k}"))
 
-    def _scalar(self, node: Node) -> str:
-        integer = "i64" if self._float == "double" else "i32"
-        return {"float": self._float, "int": integer, "bool": "i1"}[node.kind]
-
     def _instruction(self, node: Node) -> str:
-        ir, scalar = self._ir, self._scalar(node)
-        names = [self._value(arg) for arg in node.args]
-        pairs = zip(node.args, names, strict=True)
-        typed = ", ".join(f"{ir.vector(self._scalar(arg))} {name}" for arg, name in pairs)
-        match node.op:
-            case "input":
-                return self._load(node)
-            case "constant":
-                return ir.literal(node.data, scalar)
-            case "class_index" | "class_count":
-                integer = self._k if node.per_class else self._classes
-                return ir.splat(ir.let(f"sitofp i64 {integer} to {scalar}"), scalar)
-            case "fma" | "floor":
-                function = ir.intrinsic("fmuladd" if node.op == "fma" else "floor", scalar)
-                return ir.let(f"call {ir.vector(scalar)} {function}({typed})")
-            case "bitcast":
-                return ir.let(f"bitcast {typed} to {ir.vector(scalar)}")
-            case "where":
-                return ir.let(f"select {typed}")
-            case "neg":
-                return ir.let(f"fneg {typed}")
-        codes = _FLOAT_OPS if node.args[0].kind == "float" else _INT_OPS
-        return ir.apply(codes[node.op], self._scalar(node.args[0]), *names)
+        ir = self._ir
+        if node.op == "input":
+            return self._load(node)
+        if node.op in ("class_index", "class_count"):
+            integer = self._k if node.per_class else self._classes
+            return ir.splat(ir.let(f"sitofp i64 {integer} to {self._float}"), self._float)
+        return arithmetic(ir, node, [self._value(arg) for arg in node.args])
 
     def _load(self, node: Node) -> str:
         ir, i = self._ir, int(node.data)
         slot = self._signature.slots[i]
         address, stride, class_stride = self._table[2 + 4 * i : 5 + 4 * i]
-        scalar, base = _TYPES[slot.dtype], ir.let(f"inttoptr i64 {address} to ptr")
+        scalar, base = TYPES[slot.dtype], ir.let(f"inttoptr i64 {address} to ptr")
         if slot.uniform:
             loaded = ir.splat(ir.let(f"load {scalar}, ptr {base}"), scalar)
         elif node.per_class:
@@ -166,7 +142,7 @@ class Source:
         return ir.convert(loaded, scalar, self._float)
 
     def _store(self, node: Node, address: str, dtype: torch.dtype, per_class: bool = False) -> None:
-        ir, scalar = self._ir, _TYPES[dtype]
+        ir, scalar = self._ir, TYPES[dtype]
         value = ir.convert(self._value(node), self._float, scalar)
         base = ir.let(f"inttoptr i64 {address} to ptr")
         if per_class:
@@ -187,8 +163,5 @@ class Source:
 
     def _without_spare_lanes(self, value: str, row: str) -> str:
         ir = self._ir
-        left = ir.minimum(ir.let(f"sub i64 %stop, {row}"), ir.lanes)
-        left = ir.splat(ir.let(f"trunc i64 {left} to i32"), "i32")
-        lanes = ", ".join(f"i32 {lane}" for lane in range(ir.lanes))
-        used = ir.apply("icmp slt", "i32", f"<{lanes}>", left)
+        used = ir.first_lanes(ir.let(f"sub i64 %stop, {row}"))
         return ir.select(used, self._float, value, "zeroinitializer")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..formulas.definition import Formula
-from ..special.links import Link, Positive
+from ..special.links import Link, Positive, saturation
 from ..special.ops import Real, where
 
 
@@ -19,17 +19,25 @@ class Program:
         links: For each input of the formula, its link if it is a positive parameter, else None.
         entropy: A formula of all the inputs of the data term but the last, which is the target.
         weighted: Whether a weight follows. An element of weight 0 gives exactly 0.
+        moderate: Whether to assume that no activation saturates. The results are then valid only
+            where none of the `saturations` holds.
     """
 
     formula: Formula
     links: tuple[Link | None, ...]
     entropy: Formula | None = None
     weighted: bool = False
+    moderate: bool = False
+
+    def saturations(self, *inputs: Real) -> list[Real]:
+        """The conditions under which a moderate program is wrong."""
+        pairs = zip(inputs, self.links if self.moderate else (), strict=False)
+        return [saturation(x, link) for x, link in pairs if link and link != "identity"]
 
     def run(self, *inputs: Real) -> tuple[Real, list[Real | None]]:
         """The value, and its derivative in each raw input (None for a discrete one)."""
         arguments = [
-            x if link is None else Positive(x, link)
+            x if link is None else Positive(x, link, self.moderate)
             for x, link in zip(inputs, self.links, strict=False)
         ]
         value, slopes = self.formula.function(*arguments)

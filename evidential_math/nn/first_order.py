@@ -3,6 +3,8 @@
 Train one on ``-distribution.log_prob(y).mean()``. As in torch, `log_prob` broadcasts.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor, distributions
 
@@ -44,6 +46,8 @@ class BernoulliHead(ScalarHead):
 class NormalHead(ScalarHead):
     """The twin of `NormalInverseGammaHead`, with its arguments: mean z₁, variance f(z₂).
 
+    With ``predicts="scale"``, f(z₂) is the standard deviation.
+
     >>> NormalHead(None, activation="exp")(torch.tensor([0.0, 200.0])).log_prob(1.0)
     tensor(-100.9189)
     """
@@ -54,14 +58,17 @@ class NormalHead(ScalarHead):
         outputs: int | None = None,
         *,
         activation: Activation = "softplus",
+        predicts: Literal["variance", "scale"] = "variance",
         dim: int = -1,
     ) -> None:
+        if predicts not in ("variance", "scale"):
+            raise ValueError(f"predicts must be 'variance' or 'scale', got {predicts!r}")
         super().__init__(in_features, 2, outputs, dim)
-        self._link = link_of(activation)
+        self._link, self.predicts = link_of(activation), predicts
 
     def forward(self, features: Tensor) -> distributions.Normal:
-        loc, variance = self._blocks(features)
-        return likelihoods.Normal(loc, Input(variance, self._link))
+        loc, spread = self._blocks(features)
+        return likelihoods.Normal(loc, Input(spread, self._link), self.predicts == "scale")
 
 
 class PoissonHead(ScalarHead):

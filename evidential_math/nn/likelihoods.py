@@ -36,28 +36,32 @@ class Bernoulli(distributions.Bernoulli):
 
 
 class Normal(distributions.Normal):
-    def __init__(self, loc: Tensor, variance: Input) -> None:
-        super().__init__(loc, variance.positive().sqrt().value, validate_args=False)
-        self._variance = variance
+    """``spread`` is the variance, or with ``is_scale`` its square root."""
+
+    def __init__(self, loc: Tensor, spread: Input, is_scale: bool) -> None:
+        scale = spread.value() if is_scale else spread.positive().sqrt().value
+        super().__init__(loc, scale, validate_args=False)
+        self._inputs, self._is_scale = (Input(loc), spread), is_scale
+        self._nll = first_order.normal_scale_nll if is_scale else first_order.normal_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
-        return type(self)(self.loc.expand(batch_shape), _expanded(self._variance, batch_shape))
+        loc, spread = (_expanded(x, batch_shape) for x in self._inputs)
+        return type(self)(loc.raw, spread, self._is_scale)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        y = Input(_observed(value, self.loc))
-        return -evaluate(first_order.normal_nll, [Input(self.loc), self._variance, y])
+        return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.loc))])
 
 
 class Poisson(distributions.Poisson):
     def __init__(self, rate: Input) -> None:
         super().__init__(rate.value(), validate_args=False)
-        self._rate = rate
+        self._inputs, self._nll = (rate,), first_order.poisson_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
-        return type(self)(_expanded(self._rate, batch_shape))
+        return type(self)(_expanded(self._inputs[0], batch_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -evaluate(first_order.poisson_nll, [self._rate, Input(_observed(value, self.rate))])
+        return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.rate))])
 
 
 class MultivariateNormal(distributions.MultivariateNormal):

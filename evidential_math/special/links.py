@@ -2,29 +2,35 @@
 
 from typing import Literal
 
-from .ops import Real, exp, is_double, log1p, maximum, minimum, where
+from .ops import Real, is_double, log1p, maximum, minimum, moderate_exp, where
 from .scaled import Scaled
 
 Link = Literal["identity", "exp", "softplus", "1+exp", "1+softplus"]
 
 
 class Positive(Scaled):
-    """The parameter x = link(raw), with what a formula cannot recover from the rounded x."""
+    """The parameter x = link(raw), with what a formula cannot recover from the rounded x.
 
-    def __init__(self, raw: Real, link: Link) -> None:
+    A caller that knows of no `saturation` says ``moderate``. x then has no exponent, and the same
+    formulas take a fraction of the operations.
+    """
+
+    def __init__(self, raw: Real, link: Link, moderate: bool = False) -> None:
         self._raw = raw
         self._rate: Real | None = None  # d ln x / d raw, but for the factor exp(_decay)
         self._decay: Real | None = None
         self._excess: Scaled | None = None  # x − 1
         x = Scaled(raw)
         if link != "identity":
-            x, self._rate = _exp(raw) if link.endswith("exp") else _softplus(raw)
+            x, self._rate = (_exp if link.endswith("exp") else _softplus)(raw, moderate)
         if link.startswith("1+"):
-            self._excess, self._decay = x, minimum(x.exponent, 0.0)
+            self._excess, self._decay = x, None if moderate else minimum(x.exponent, 0.0)
             # Above the cut-off 1 is under the rounding unit, whichever exponent it is given.
             shifted = 1 + Scaled(x.mantissa, self._decay).value
             self._rate = x.mantissa / shifted * self._rate
-            x = Scaled(shifted, maximum(x.exponent, 0.0) if link == "1+exp" else None)
+            x = Scaled(
+                shifted, maximum(x.exponent, 0.0) if link == "1+exp" and not moderate else None
+            )
         super().__init__(x.mantissa, x.exponent)
 
     def minus_one(self) -> Scaled:
@@ -43,20 +49,28 @@ def _cutoff(z: Real) -> float:
     return 37.0 if is_double(z) else 17.0
 
 
+def saturation(raw: Real, link: Link) -> Real:
+    """Whether an activation is so far out that the parameter needs an exponent."""
+    return abs(raw) > _cutoff(raw) if link.endswith("exp") else raw < -_cutoff(raw)
+
+
 def _beyond(z: Real, core: Real) -> Real:
     """z − core. Autograd would add and subtract its gradient, and so swamp the mantissa's."""
     return where(z == core, 0.0, z - core)
 
 
-def _exp(z: Real) -> tuple[Scaled, Real]:
+def _exp(z: Real, moderate: bool) -> tuple[Scaled, Real]:
+    if moderate:
+        return Scaled(moderate_exp(z)), 1.0
     core = minimum(maximum(z, -_cutoff(z)), _cutoff(z))
-    return Scaled(exp(core), _beyond(z, core)), 1.0
+    return Scaled(moderate_exp(core), _beyond(z, core)), 1.0
 
 
-def _softplus(z: Real) -> tuple[Scaled, Real]:
-    core = maximum(z, -_cutoff(z))
+def _softplus(z: Real, moderate: bool) -> tuple[Scaled, Real]:
+    core = z if moderate else maximum(z, -_cutoff(z))
     positive = core > 0
-    small = exp(where(positive, -core, core))
+    # Past twice the cut-off, exp(−z) is lost beside z, and so is any error in it.
+    small = moderate_exp(maximum(where(positive, -core, core), -2 * _cutoff(z)))
     mantissa = where(positive, core, 0.0) + log1p(small)
-    sigmoid = where(positive, 1.0, small) / (1 + small)
-    return Scaled(mantissa, _beyond(z, core)), sigmoid / mantissa
+    rate = where(positive, 1.0, small) / ((1 + small) * mantissa)
+    return Scaled(mantissa, None if moderate else _beyond(z, core)), rate

@@ -34,6 +34,11 @@ def exp(x: Real) -> Real:
     return x.exp()
 
 
+def moderate_exp(x: Real) -> Real:
+    """exp(x), where that is known to be a normal number, which spares a kernel the other cases."""
+    return x.exp() if isinstance(x, Tensor) else x.moderate_exp()
+
+
 def where(condition: Real, a: Real, b: Real) -> Real:
     """``a`` where the condition holds, else ``b``; one of them, not both, may be a number."""
     if isinstance(condition, Tensor):

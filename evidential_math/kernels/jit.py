@@ -1,0 +1,26 @@
+"""Compiles LLVM IR for this processor, with the LLVM that llvmlite ships."""
+
+import ctypes
+from typing import Any
+
+ATTRIBUTES = '"min-legal-vector-width"="512"'  # or LLVM splits AVX-512 vectors in two
+
+
+def compile_function(text: str, name: str, result: Any, *arguments: Any) -> Any:
+    """The function ``name`` of a module, with these ctypes. A call releases the GIL."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True
+    )
+    module = llvm.parse_assembly(text)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+    builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    function: Any = ctypes.CFUNCTYPE(result, *arguments)(engine.get_function_address(name))
+    function.engine = engine  # owns the machine code
+    return function

@@ -1,0 +1,146 @@
+"""How far a second-order prediction lies from samples of the reference."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _checks
+from ..families.closed_form import broadcast
+from .pearson import Pearson, pearson
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A marginal against the reference. Each field is float64 on the CPU, with the batch shape.
+
+    A model fitted to one data set is centred on its own estimate, and not on the reference's mean.
+    For a Gaussian reference of deviation σ, the right width still leaves W₁ ≈ 0.8σ on average, and
+    a Dirac delta only 1.13σ. So read ``w1`` together with ``centred_w1`` and ``width_ratio``.
+
+    Attributes:
+        w1: The Wasserstein-1 distance.
+        centred_w1: The same, once the samples are shifted to the marginal's mean.
+        chance_w1: What ``w1`` would be for a perfect prediction: `chance_distance`.
+        width: The length of the marginal's central interval.
+        reference_width: The distance between the same quantiles of the samples.
+        coverage: The share of the samples that lie in the marginal's interval.
+    """
+
+    w1: Tensor
+    centred_w1: Tensor
+    chance_w1: Tensor
+    width: Tensor
+    reference_width: Tensor
+    coverage: Tensor
+
+    @property
+    def width_ratio(self) -> Tensor:
+        """width/reference_width, which is 1 for a faithful prediction."""
+        return self.width / self.reference_width
+
+
+def compare(samples: Any, marginal: Any, *, level: float = 0.95) -> Comparison:
+    """Distances, widths and coverage. The arguments are those of `wasserstein1`.
+
+    ``level`` is the probability of the central intervals.
+
+    >>> import evidential_math as em
+    >>> compare([0.4, 0.5, 0.6, 0.99], em.Beta(5.0, 5.0)).coverage
+    tensor(0.7500, dtype=torch.float64)
+    """
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, got {level}")
+    x, target = _aligned(samples, marginal)
+    low, high = target.law.interval(level)
+    bottom, top = torch.tensor(np.quantile(x.numpy(), [(1 - level) / 2, (1 + level) / 2], axis=0))
+    shift = torch.where(target.mean.isfinite(), target.mean - x.mean(0), 0.0)
+    return Comparison(
+        w1=_distance(x, target),
+        centred_w1=_distance(x + shift, target),
+        chance_w1=chance_distance(x),
+        width=(high - low).expand(x.shape[1:]),
+        reference_width=top - bottom,
+        coverage=((low <= x) & (x <= high)).double().mean(0),
+    )
+
+
+def wasserstein1(samples: Any, marginal: Any) -> Tensor:
+    """W₁ = ∫|F̂(x) − F(x)| dx, between the samples' empirical cdf F̂ and a marginal's cdf F.
+
+    The integral is in closed form, with no grid and no sampling. It carries no gradient.
+
+    Args:
+        samples: Finite values of shape [d, ...], where ... broadcasts with the marginal's batch.
+        marginal: One of ``q.marginals()``, or torch's Beta, Gamma, InverseGamma or StudentT.
+
+    Returns:
+        The distances, in float64 on the CPU; inf where the marginal has no mean.
+
+    >>> import evidential_math as em
+    >>> wasserstein1([0.25, 0.75], em.Beta(1.0, 1.0))
+    tensor(0.1250, dtype=torch.float64)
+    """
+    return _distance(*_aligned(samples, marginal))
+
+
+def chance_distance(samples: Any) -> Tensor:
+    """The mean W₁ between a distribution and d samples of it: the floor of `wasserstein1`.
+
+    It is ∫E|B/d − F| dx with B ~ Binomial(d, F(x)), with the samples' own cdf for F. That makes it
+    a few percent low at d = 100.
+
+    >>> chance_distance([0.0, 1.0])
+    tensor(0.2500, dtype=torch.float64)
+    """
+    x = _sorted(samples)
+    d = torch.tensor(len(x), dtype=torch.float64, device="cpu")
+    p = _levels(x)
+    # De Moivre's mean absolute deviation of a binomial whose mean is an integer.
+    binomial = torch.distributions.Binomial(d, p, validate_args=False)
+    return (2 * p * (1 - p) * binomial.log_prob(d * p).exp() * x.diff(dim=0)).sum(0)
+
+
+def _sorted(samples: Any) -> Tensor:
+    x = torch.as_tensor(samples, dtype=torch.float64, device="cpu").detach()
+    if x.dim() == 0 or len(x) == 0:
+        raise ValueError(f"samples must have shape [d, ...] with d > 0, got {list(x.shape)}")
+    _checks.require_finite("samples", x)
+    return x.sort(0).values
+
+
+def _aligned(samples: Any, marginal: Any) -> tuple[Tensor, Pearson]:
+    x, target = _sorted(samples), pearson(marginal)
+    shape = broadcast({"the samples' batch": x.shape[1:], "the marginal": target.law.batch_shape})
+    return x.movedim(0, -1).expand(*shape, len(x)).movedim(-1, 0), target
+
+
+def _levels(x: Tensor) -> Tensor:
+    """F̂ in each gap between the sorted samples."""
+    steps = torch.arange(1, len(x), dtype=x.dtype, device=x.device)
+    return (steps / len(x)).view(-1, *[1] * (x.dim() - 1))
+
+
+def _distance(x: Tensor, target: Pearson) -> Tensor:
+    cdf = target.law.cdf(x)
+    integral = target.shortfall(x, cdf)
+    tails = integral[0] + (integral[-1] - (x[-1] - target.mean))
+    level = _levels(x).expand_as(x[1:])
+    signed = integral.diff(dim=0) - level * x.diff(dim=0)  # ∫(F − F̂) over each gap
+    crossed = (cdf[:-1] < level) & (level < cdf[1:])
+    gaps = torch.where(crossed, 0.0, signed.abs()).sum(0)
+
+    # F crosses F̂ in few gaps, and only these need a quantile.
+    if crossed.any():
+        chosen = crossed.byte().topk(int(crossed.sum(0).max()), dim=0).indices
+        level, signed, start, before, crossed = (
+            v.gather(0, chosen) for v in (level, signed, x[:-1], integral[:-1], crossed)
+        )
+        t = target.law.icdf(level).clamp(start, x[1:].gather(0, chosen))
+        under = level * (t - start) - (target.shortfall(t, target.law.cdf(t)) - before)
+        gaps = gaps + torch.where(crossed, signed + 2 * under, 0.0).sum(0)
+    undefined = cdf[0].isnan()  # an unchecked marginal may have NaN parameters
+    return torch.where(target.mean.isfinite() | undefined, tails + gaps, math.inf)

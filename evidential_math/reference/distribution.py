@@ -1,0 +1,137 @@
+"""Definition 3.1, by simulation or by the bootstrap."""
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _checks
+from ..families.base import Family
+from ..nn.base import require_size
+from .distances import Comparison, compare
+from .ensembles import train_ensembles
+from .plan import Plan, Simulator
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """Samples of θ(x), one for each training set.
+
+    Attributes:
+        samples: For each part of θ, a tensor [d, inputs, ...] on the CPU, under the names of
+            `marginals`. Members that diverged are left out.
+        diverged: Their indices.
+    """
+
+    samples: dict[str, Tensor]
+    diverged: tuple[int, ...] = ()
+
+    def compare(self, q: Family, *, level: float = 0.95) -> dict[str, Comparison]:
+        """`compare` for each marginal of a second-order prediction at the same inputs."""
+        marginals = q.marginals()
+        if not marginals.keys() <= self.samples.keys():
+            raise ValueError(
+                f"a {type(q).__name__} is about {list(marginals)}, but the reference holds "
+                f"{list(self.samples)}"
+            )
+        return {name: compare(self.samples[name], x, level=level) for name, x in marginals.items()}
+
+
+def reference_distribution(
+    make_model: Callable[[], torch.nn.Module],
+    sample_data: Simulator,
+    inputs: Any,
+    *,
+    members: int = 100,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    jobs: int = 1,
+    scheduler: str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **training: Any,
+) -> Reference:
+    """Draw d training sets, fit a first-order model to each, and return their θ at the inputs.
+
+    This is Definition 3.1 of Jürgens et al. (2024), with Adam in place of an exact minimiser: the
+    spread includes that of the initial weights and of the order of batches.
+
+    Args:
+        make_model: Returns a new model whose output is a distribution of y, as from a first-order
+            head of `evidential_math.nn`.
+        sample_data: ``sample_data(rng)`` returns one training set (x, y). For a fixed data set,
+            see `bootstrap`.
+        inputs: The x at which θ is wanted.
+        members: d.
+        seed: With a member's index, it decides its data, initial weights and order of batches.
+        device, jobs, scheduler, folder, progress: As for `train_ensembles`.
+        training: The other fields of `Plan`, such as ``epochs``, ``learning_rate`` and ``loss``.
+
+    Raises:
+        RuntimeError: If every member diverges. If only some do, a `RuntimeWarning` names them.
+
+    The mean of 100 standard normal numbers has the deviation 0.1:
+
+    >>> import evidential_math as em
+    >>> def sample_data(rng):
+    ...     return torch.zeros(100, 1), rng.normal(size=100)
+    >>> reference = reference_distribution(
+    ...     lambda: em.nn.NormalHead(1), sample_data, torch.zeros(1, 1), learning_rate=0.01
+    ... )
+    >>> reference.samples["mean"].shape, round(reference.samples["mean"].std().item(), 1)
+    (torch.Size([100, 1]), 0.1)
+    """
+    plan = Plan(make_model, sample_data, inputs, members=members, seed=seed, **training)
+    (ensemble,) = train_ensembles(
+        {"reference": plan},
+        device=device,
+        jobs=jobs,
+        scheduler=scheduler,
+        folder=folder,
+        progress=progress,
+    ).values()
+    diverged = tuple(ensemble.diverged.nonzero().flatten().tolist())
+    if len(diverged) == members:
+        raise RuntimeError(
+            f"all {members} members diverged: look for NaN in the data, or lower learning_rate"
+        )
+    if diverged:
+        message = f"{len(diverged)} of {members} members diverged and are left out: {diverged}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return Reference(ensemble.predictions, diverged)
+
+
+def bootstrap(x: Any, y: Any, *, size: int | None = None) -> Simulator:
+    """A ``sample_data`` that draws rows of one data set with replacement (Efron 1979).
+
+    It only approximates Definition 3.1: it is centred on this data set's fit, and a model flexible
+    enough to follow single rows sees repeated ones.
+
+    Args:
+        x, y: Tensors or arrays, with the examples on axis 0.
+        size: How many rows to draw. By default, as many as there are.
+
+    >>> draw = bootstrap(torch.arange(5.0).unsqueeze(-1), torch.arange(5))
+    >>> [part.shape for part in draw(np.random.default_rng(0))]
+    [torch.Size([5, 1]), torch.Size([5])]
+    """
+    x, y = (
+        v.detach().cpu() if isinstance(v, Tensor) else torch.tensor(np.array(v)) for v in (x, y)
+    )
+    if min(x.dim(), y.dim()) == 0 or not 0 < len(x) == len(y):
+        shapes = f"{list(x.shape)} and {list(y.shape)}"
+        raise ValueError(f"x and y must have one positive length, got the shapes {shapes}")
+    for name, values in ("x", x), ("y", y):
+        _checks.require(name, values, values.isfinite(), "finite")
+    count = len(x) if size is None else require_size("size", size)
+
+    def sample_data(rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        rows = torch.from_numpy(rng.integers(len(x), size=count))
+        return x[rows], y[rows]
+
+    return sample_data

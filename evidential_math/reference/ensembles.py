@@ -1,0 +1,163 @@
+"""Trains ensembles, shard by shard, here or on other processes."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .members import Member
+from .plan import Plan
+from .shards import Shard, shard_size, train_shard
+from .storage import Store
+
+_Task = tuple[str, range]
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """What the members of a `Plan` predict, on the CPU.
+
+    Attributes:
+        history: For each name that the plan reads, a tensor [members, records, inputs, ...].
+        epochs: After how many epochs each record was taken.
+        losses: Each member's final loss on its own training set.
+        engines: The engines that trained them.
+    """
+
+    history: dict[str, Tensor]
+    epochs: list[int]
+    losses: Tensor
+    engines: tuple[str, ...]
+
+    @property
+    def diverged(self) -> Tensor:
+        """For each member, whether its weights or its loss stopped being finite."""
+        return self.losses.isnan()
+
+    @property
+    def predictions(self) -> dict[str, Tensor]:
+        """The last record of the members that did not diverge: [members, inputs, ...]."""
+        return {name: x[~self.diverged, -1] for name, x in self.history.items()}
+
+
+def train_ensembles(
+    plans: Mapping[str, Plan],
+    *,
+    device: torch.device | str = "cpu",
+    jobs: int = 1,
+    scheduler: str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> dict[str, Ensemble]:
+    """Train several ensembles on one pool of workers.
+
+    The results do not depend on ``jobs`` or ``scheduler``, or on how often the run was resumed.
+    Each shard runs on one thread, and only the shards in progress hold networks in memory.
+
+    Args:
+        plans: The ensembles, by name.
+        device: Where the networks are trained.
+        jobs: The number of local processes, as in joblib: −1 is one for each core.
+        scheduler: The address of a Dask scheduler, whose workers then train the shards. They need
+            this package, but no access to the folder.
+        folder: Where finished shards are kept, in a subfolder with each plan's name. A later call
+            trains only those that are missing.
+        progress: Whether to show a progress bar on stderr.
+
+    Raises:
+        StorageError: If the folder holds another configuration or a damaged shard. That is found
+            before anything is trained or written.
+    """
+    device = torch.device(device)
+    if jobs == 0:
+        raise ValueError("jobs must be a number of processes, or −1 for all cores, got 0")
+    tasks: dict[str, list[range]] = {}
+    work: dict[str, int] = {}  # examples that one member sees
+    stores: dict[str, Store] = {}
+    for name, plan in plans.items():
+        with torch.inference_mode(False):
+            first = Member(plan, 0, device)
+        size, indices = shard_size(plan, first), range(plan.members)
+        tasks[name] = [indices[start : start + size] for start in indices[::size]]
+        work[name] = plan.epochs * len(first.x)
+        if folder is not None:
+            stores[name] = Store(Path(folder, _subfolder(name)), plan, first, size)
+    found = {(name, t): store.load(t) for name, store in stores.items() for t in tasks[name]}
+    shards = {task: shard for task, shard in found.items() if shard is not None}
+
+    # The longest first, so that no worker is left alone with one at the end.
+    missing = {(n, t): work[n] * len(t) for n in plans for t in tasks[n] if (n, t) not in shards}
+    if missing:
+        queue = sorted(missing, key=lambda task: -missing[task])
+        with _workers(jobs, scheduler) as pool, _bar(progress, sum(missing.values())) as advance:
+            for store in stores.values():
+                store.create()
+            with contextlib.closing(
+                pool((_train, (plans[n], (n, t), device), {}) for n, t in queue)
+            ) as finished:
+                for (name, members), shard in finished:
+                    if stores:
+                        stores[name].save(members, shard)
+                    shards[name, members] = shard
+                    advance(missing[name, members])
+    return {
+        name: _join(plans[name], [shards.pop((name, t)) for t in tasks[name]]) for name in plans
+    }
+
+
+def _subfolder(name: str) -> str:
+    if not name or Path(name).is_absolute() or ".." in Path(name).parts:
+        raise ValueError(f"a plan's name must be a path inside the folder, got {name!r}")
+    return name
+
+
+def _train(plan: Plan, task: _Task, device: torch.device) -> tuple[_Task, Shard]:
+    return task, train_shard(plan, task[1], device)
+
+
+def _join(plan: Plan, shards: Sequence[Shard]) -> Ensemble:
+    history = {
+        name: torch.from_numpy(np.concatenate([shard.predictions[name] for shard in shards]))
+        for name in shards[0].predictions
+    }
+    losses = torch.from_numpy(np.concatenate([shard.losses for shard in shards]))
+    engines = tuple(dict.fromkeys(shard.engine for shard in shards))
+    return Ensemble(history, plan.recorded_epochs, losses, engines)
+
+
+@contextlib.contextmanager
+def _workers(jobs: int, scheduler: str | None) -> Iterator[Any]:
+    import joblib
+
+    options = {"return_as": "generator_unordered", "batch_size": 1}
+    if scheduler is None:
+        yield joblib.Parallel(jobs, backend="loky", **options)
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise ImportError("a scheduler needs Dask: install evidential-math[dask]") from None
+    with (
+        distributed.Client(scheduler, timeout=10) as client,
+        joblib.parallel_config("dask", client=client),
+    ):
+        yield joblib.Parallel(-1, **options)
+
+
+@contextlib.contextmanager
+def _bar(shown: bool, total: int) -> Iterator[Any]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Shards finish seldom, so the estimate of the time left looks far back.
+    with Progress(
+        console=Console(stderr=True), disable=not shown, speed_estimate_period=600
+    ) as bar:
+        task = bar.add_task("Training", total=total)
+        yield lambda done: bar.advance(task, done)

@@ -1,0 +1,132 @@
+"""What an ensemble is trained on, and how."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from ..families.base import Family
+from ..losses import inner_loss, outer_loss
+from ..nn.base import require_size
+from .parameters import parameters_of
+
+Simulator = Callable[[np.random.Generator], tuple[Any, Any]]
+ENGINES = "fused", "batched", "loop"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """One of the paper's three losses, as ``loss(prediction, y)`` with a value for each example.
+
+    Unlike a function that does the same, it can be compiled into the fused engine.
+
+    Attributes:
+        kind: ``"likelihood"`` is −ln p(y) of a first-order distribution. ``"inner"`` and
+            ``"outer"`` are `inner_loss` and `outer_loss` of a second-order one.
+        entropy_weight: λ, for the last two.
+
+    >>> import evidential_math as em
+    >>> Objective("outer", entropy_weight=0.01)(em.Beta(7.0, 3.0), 1)
+    tensor(0.3850)
+    """
+
+    kind: Literal["likelihood", "inner", "outer"] = "likelihood"
+    entropy_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("likelihood", "inner", "outer"):
+            raise ValueError(f"kind must be 'likelihood', 'inner' or 'outer', got {self.kind!r}")
+        if not math.isfinite(self.entropy_weight):
+            raise ValueError(f"entropy_weight must be finite, got {self.entropy_weight}")
+        if self.kind == "likelihood" and self.entropy_weight != 0:
+            raise ValueError("entropy_weight needs the kind 'inner' or 'outer'")
+
+    def __call__(self, prediction: Any, y: Any) -> Tensor:
+        if self.kind != "likelihood":
+            loss = inner_loss if self.kind == "inner" else outer_loss
+            return loss(prediction, y, entropy_weight=self.entropy_weight, reduction="none")
+        if not isinstance(prediction, Distribution) or isinstance(prediction, Family):
+            raise TypeError(
+                f"the model returned a {type(prediction).__name__}, but the likelihood needs a "
+                "distribution of y: end the model with a first-order head such as "
+                "em.nn.NormalHead, or pass another loss"
+            )
+        shape, y = prediction.batch_shape + prediction.event_shape, torch.as_tensor(y)
+        if y.shape != shape:  # log_prob would broadcast [N] against [N, 1] without a word
+            raise ValueError(f"y has shape {list(y.shape)}, but the model predicts {list(shape)}")
+        return -prediction.log_prob(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """An ensemble: networks that are each trained with Adam, on their own data.
+
+    A member's data, initial weights and order of batches depend only on the seed and its index.
+
+    Attributes:
+        make_model: Returns a new `torch.nn.Module`. torch's global generator is seeded for it.
+        sample_data: ``sample_data(rng)`` returns a training set (x, y), as tensors or arrays with
+            the examples on axis 0. ``rng`` is the member's `numpy.random.Generator`, and torch's
+            global generator is seeded too. Floating-point data take the model's dtype.
+        inputs: The x at which predictions are kept. The networks themselves are not kept.
+        loss: ``loss(model(x), y)``: a batch mean, or values that are then averaged.
+        members: d, the number of networks.
+        seed: A non-negative integer.
+        epochs: Passes over the data, each in a new order. The last batch may be smaller.
+        learning_rate: Adam's. Its other settings are torch's defaults.
+        batch_size: Examples in a step.
+        weight_decay: As in `torch.optim.Adam`: that multiple of a weight joins its gradient.
+        record_every: Keep predictions after every so many epochs, and not only after the last.
+        read: Turns the model's output into the named tensors to keep. By default, a second-order
+            distribution gives its constructor's arguments, and a first-order one its θ under the
+            names of `marginals`: ``"probs"``, ``"rate"``, or ``"mean"`` and ``"variance"``.
+            A tensor is kept as ``"output"``.
+        engine: ``"auto"`` takes the first of these that can train the members. ``"fused"`` is
+            machine code for the CPU, for an `Objective` on a `torch.nn.Sequential` of linear
+            layers, softplus, ReLU or tanh, and a head. ``"batched"`` trains all at once with
+            `torch.vmap`, on a GPU in CUDA graphs. ``"loop"`` trains one after the other.
+    """
+
+    make_model: Callable[[], torch.nn.Module]
+    sample_data: Simulator
+    inputs: Any
+    _: KW_ONLY
+    loss: Callable[[Any, Tensor], Tensor] = Objective()
+    members: int = 100
+    seed: int = 0
+    epochs: int = 500
+    learning_rate: float = 1e-3
+    batch_size: int = 64
+    weight_decay: float = 0.0
+    record_every: int | None = None
+    read: Callable[[Any], dict[str, Tensor]] = parameters_of
+    engine: Literal["auto", "fused", "batched", "loop"] = "auto"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.make_model, torch.nn.Module):
+            raise TypeError("make_model must return a new model each time, and not be one")
+        for name in "make_model", "sample_data", "loss", "read":
+            if not callable(value := getattr(self, name)):
+                raise TypeError(f"{name} must be callable, got {type(value).__name__}")
+        for name in "members", "epochs", "batch_size":
+            require_size(name, getattr(self, name))
+        require_size("seed", self.seed, 0)
+        if self.record_every is not None:
+            require_size("record_every", self.record_every)
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
+        if not 0 <= self.weight_decay < math.inf:
+            raise ValueError(f"weight_decay must be finite and ≥ 0, got {self.weight_decay}")
+        if self.engine not in ("auto", *ENGINES):
+            raise ValueError(f"engine must be 'auto' or one of {ENGINES}, got {self.engine!r}")
+
+    @property
+    def recorded_epochs(self) -> list[int]:
+        """After how many epochs the predictions are kept."""
+        every = self.record_every or self.epochs
+        return [*range(every, self.epochs, every), self.epochs]

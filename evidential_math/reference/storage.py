@@ -1,0 +1,160 @@
+"""Keeps an ensemble's finished shards in a folder.
+
+``plan.json`` identifies the configuration. A shard is an ``.npz`` of arrays, and then a ``.json``
+with its checksum: without that second file it is unfinished, and is trained again.
+"""
+
+import hashlib
+import io
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._files import replacing
+from .members import Member
+from .plan import Objective, Plan
+from .shards import Shard, read
+
+FORMAT_VERSION = 1
+_SETTINGS = "members", "seed", "epochs", "learning_rate", "batch_size", "weight_decay", "engine"
+_PREFIX = "prediction."
+
+
+class StorageError(ValueError):
+    """A folder holds another configuration or a damaged file. Nothing in it has been changed."""
+
+
+class Store:
+    """Opening one checks the folder, and writes nothing."""
+
+    def __init__(self, folder: Path, plan: Plan, first: Member, shard_size: int) -> None:
+        self._folder, self._path = folder, folder / "plan.json"
+        self._configuration = _configuration(plan, first) | {"shard_size": shard_size}
+        if self._path.exists():
+            stored = _load(self._path)
+            ours = self._configuration
+            if differences := [k for k in ours if not _agree(ours[k], stored.get(k))]:
+                listed = "; ".join(_difference(k, stored.get(k), ours[k]) for k in differences)
+                raise StorageError(
+                    f"{folder} holds another configuration ({listed}): use another folder"
+                )
+            self._configuration = {name: stored[name] for name in ours}
+        elif any(folder.glob("members-*.json")):
+            raise StorageError(f"{folder} holds shards but no plan.json: use another folder")
+        self._identity = _digest(json.dumps(self._configuration).encode())
+
+    def create(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if not self._path.exists():
+            _save(self._path, self._configuration)
+
+    def load(self, indices: range) -> Shard | None:
+        """None if the shard is not finished."""
+        note, arrays = self._paths(indices)
+        if not note.exists():
+            return None
+        about = _load(note)
+        content = arrays.read_bytes() if arrays.exists() else b""
+        if about.get("plan") != self._identity or about.get("members") != list(indices):
+            raise StorageError(
+                f"{note} belongs to another run: delete it to train its members again"
+            )
+        if about.get("sha256") != _digest(content) or "engine" not in about:
+            raise StorageError(
+                f"{arrays} is missing or damaged: delete {note.name} to train its members again"
+            )
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            names = [name for name in stored if name.startswith(_PREFIX)]
+            predictions = {name.removeprefix(_PREFIX): stored[name] for name in names}
+            return Shard(predictions, stored["losses"], about["engine"])
+
+    def save(self, indices: range, shard: Shard) -> None:
+        note, arrays = self._paths(indices)
+        content = io.BytesIO()
+        named: Any = {_PREFIX + name: x for name, x in shard.predictions.items()}
+        np.savez(content, losses=shard.losses, **named)
+        with replacing(arrays) as file:
+            file.write(content.getvalue())
+        about = {"plan": self._identity, "members": list(indices), "engine": shard.engine}
+        _save(note, about | {"sha256": _digest(content.getvalue())})
+
+    def _paths(self, indices: range) -> tuple[Path, Path]:
+        stem = f"members-{indices[0]:05}-{indices[-1]:05}"
+        return self._folder / f"{stem}.json", self._folder / f"{stem}.npz"
+
+
+def _configuration(plan: Plan, first: Member) -> dict[str, Any]:
+    """A function cannot be stored, so the first member's untrained results stand for them all."""
+    inputs = first.tensor(plan.inputs)
+    described = isinstance(plan.loss, Objective | torch.nn.Module)
+    with first.noise(0):
+        predictions = read(plan, first, inputs)
+        loss = first.loss()
+    return {name: getattr(plan, name) for name in _SETTINGS} | {
+        "record_every": plan.record_every,
+        "device": first.device.type,
+        "model": repr(first.model),
+        "loss": repr(plan.loss) if described else getattr(plan.loss, "__name__", "callable"),
+        "shapes": [list(x.shape) for x in (first.x, first.y, inputs)],
+        "recorded": list(predictions),
+        "data": _sketch(first.x, first.y),
+        "inputs": _sketch(inputs),
+        "initial_weights": _sketch(*first.model.parameters()),
+        "initial_predictions": _sketch(*map(torch.from_numpy, predictions.values())),
+        "initial_loss": _sketch(torch.tensor(loss, dtype=torch.float64)),
+    }
+
+
+def _sketch(*tensors: Tensor) -> dict[str, list[float]]:
+    """Each tensor's norm and a projection. Unlike a hash, they survive another rounding."""
+    sizes, projections = [], []
+    for tensor in tensors:
+        x = np.nan_to_num(tensor.detach().cpu().double().flatten().numpy(), posinf=0, neginf=0)
+        sizes.append(float(np.linalg.norm(x)))
+        projections.append(float(x @ np.cos(np.arange(len(x), dtype=float) ** 2)))
+    return {"norms": sizes, "projections": projections}
+
+
+def _agree(ours: Any, stored: Any) -> bool:
+    if not isinstance(ours, dict):
+        return bool(ours == stored)
+    try:
+        return all(
+            math.isclose(a, b, abs_tol=1e-6 * norm)
+            for name in ours
+            for a, b, norm in zip(ours[name], stored[name], ours["norms"], strict=True)
+        )
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _difference(name: str, stored: Any, ours: Any) -> str:
+    brief = not isinstance(ours, dict) and name != "model"
+    return f"{name} {stored}, not {ours}" if brief else f"other {name.replace('_', ' ')}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _save(path: Path, document: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps({"format_version": FORMAT_VERSION} | document, indent=1).encode())
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+        version = document["format_version"]
+    except (KeyError, TypeError, ValueError):
+        raise StorageError(f"{path} is damaged: delete it, or use another folder") from None
+    if version != FORMAT_VERSION:
+        raise StorageError(
+            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"
+        )
+    return document
