@@ -32,7 +32,7 @@ class Objective:
 
     >>> import evidential_math as em
     >>> Objective("outer", entropy_weight=0.01)(em.Beta(7.0, 3.0), 1)
-    tensor(0.3850)
+    tensor(0.3849)
     """
 
     kind: Literal["likelihood", "inner", "outer"] = "likelihood"

@@ -101,6 +101,7 @@ def test_a_back_end_that_cannot_run_is_refused():
 
 def test_importing_loads_only_torch_and_numpy():
     heavy = ["hypothesis", "llvmlite", "matplotlib", "mpmath", "scipy", "sympy", "triton", "typer"]
+    heavy += ["distributed", "joblib", "pandas", "rich"]
     script = (
         "import sys, torch; before = set(sys.modules); import evidential_math;"
         f"print([m for m in {heavy} if m in set(sys.modules) - before])"

@@ -1,6 +1,7 @@
 """Trains all members as one computation, with an axis of members on every tensor."""
 
 import copy
+import operator
 import warnings
 from collections.abc import Sequence
 
@@ -54,7 +55,7 @@ class Batched:
             fused=True,
             capturable=cuda,
         )
-        self._advance = Replay(self._step) if cuda else self._step
+        self._replay = Replay() if cuda else operator.call
 
     def train(self, epochs: range) -> None:
         n = self._x.shape[1]
@@ -63,7 +64,7 @@ class Batched:
                 orders(member.order_key, range(epoch, epoch + 1), n) for member in self._members
             ]
             for batch in torch.cat(order).to(self._x.device).split(self._plan.batch_size, 1):
-                self._advance(batch)
+                self._replay(self._step, batch)
 
     def _step(self, batch: Tensor) -> None:
         assert self._weights.grad is not None

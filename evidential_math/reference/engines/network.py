@@ -81,7 +81,7 @@ def _loss(
         formula = prediction._formula(f"{objective.kind}_nll", y.long())
         inputs = prediction._operands()
         entropy = prediction._formulas.entropy if objective.entropy_weight else None
-    if not inputs or (formula.per_class and not (y == y.round()).all()):
+    if not inputs or (formula.per_class and not (y == y.long()).all()):
         raise Unsupported("the fused engine needs one label, count or real target for each example")
     outputs = tuple(tuple(x.raw.long().flatten().tolist()) for x in inputs)
     return Program(formula, (*(x.link for x in inputs), None), entropy), outputs

@@ -1,0 +1,84 @@
+"""The reference distribution, on problems where it is known, and its errors."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import evidential_math as em
+from evidential_math.reference import Objective, bootstrap, reference_distribution
+
+ZERO = torch.zeros(1, 1)
+
+
+def coin(rng):
+    return torch.zeros(50, 1), rng.random(50) < 0.7
+
+
+def fit(sample_data=coin, make_model=lambda: em.nn.BernoulliHead(1), **options):
+    settings = {"members": 2, "epochs": 1, "learning_rate": 0.02} | options
+    return reference_distribution(make_model, sample_data, ZERO, **settings)
+
+
+def test_the_reference_of_a_coin_is_binomial():
+    reference = fit(members=300, epochs=800)
+    heads = 50 * reference.samples["probs"][:, 0].numpy()
+    assert np.abs(heads - heads.round()).max() < 1e-3
+    k = np.arange(51)
+    gap = np.abs((heads.round()[:, None] <= k).mean(0) - stats.binom.cdf(k, 50, 0.7)).max()
+    assert gap < math.sqrt(math.log(2 / 1e-4) / (2 * 300))  # Dvoretzky–Kiefer–Wolfowitz
+
+    # Beta(Np, N(1 − p)) has nearly the variance of that law, and ten times the evidence has not.
+    right, narrow = (reference.compare(em.Beta(35.0 * c, 15.0 * c))["probs"] for c in (1, 10))
+    assert right.width_ratio.item() == pytest.approx(1, abs=0.15)
+    assert narrow.width_ratio.item() == pytest.approx(10**-0.5, abs=0.05)
+    assert right.w1 < 3 * right.chance_w1 < narrow.w1
+
+
+def test_the_bootstrap_of_a_mean_has_its_standard_error():
+    y = torch.randn(80)
+    draw = bootstrap(torch.zeros(80, 1), y)
+    means = fit(draw, lambda: em.nn.NormalHead(1), members=200, epochs=300, batch_size=80)
+    variance = y.var(correction=0).item() / 80
+    low, high = stats.chi2.interval(1 - 1e-4, 199)
+    assert low < 199 * means.samples["mean"].var() / variance < high
+
+
+SHARED = em.nn.BernoulliHead(1)
+MISTAKES = {
+    "not be one": {"make_model": SHARED},
+    "no shared weights": {"make_model": lambda: SHARED},
+    "must return a torch.nn.Module": {"make_model": lambda: None},
+    "no parameter to train": {"make_model": lambda: em.nn.BernoulliHead(None)},
+    "first-order head": {"make_model": lambda: torch.nn.Linear(1, 1)},
+    "returned a Beta": {"make_model": lambda: em.nn.BetaHead(1)},
+    r"a pair \(x, y\)": {"sample_data": lambda rng: ZERO},
+    "one positive length": {"sample_data": lambda rng: (ZERO, [0, 1])},
+    r"y has shape \[1, 1\]": {"sample_data": lambda rng: (ZERO, ZERO)},
+    "member 0's y must be from 0 to 1, got 2": {"sample_data": lambda rng: (ZERO, [2])},
+    "all 2 members diverged": {"sample_data": lambda rng: (ZERO * math.nan, [1])},
+    "members must be an integer": {"members": 0},
+    "seed must be an integer": {"seed": -1},
+    "learning_rate must be positive": {"learning_rate": 0},
+    "engine must be": {"engine": "fast"},
+    "jobs must be": {"jobs": 0},
+    "needs an Objective": {"engine": "fused", "loss": lambda p, y: -p.log_prob(y)},
+    "unexpected keyword argument 'lr'": {"lr": 1},
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named(message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
+        fit(**MISTAKES[message])
+
+
+def test_other_mistakes_are_named():
+    with pytest.raises(ValueError, match=r"x must be finite, got nan at index \[1\]"):
+        bootstrap([0.0, math.nan], [0, 1])
+    with pytest.raises(ValueError, match="entropy_weight needs"):
+        Objective("likelihood", 0.1)
+    with pytest.raises(ValueError, match=r"a Gamma is about \['rate'\]"):
+        fit().compare(em.Gamma(1.0, 1.0))
