@@ -1,0 +1,37 @@
+"""``evidential audit-loss``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ._options import BadInput, Json, Out, Seed, folder, load
+
+
+def audit_loss(
+    target: Annotated[
+        str, typer.Argument(metavar="FILE.py:NAME", help="A loss(q, y): function, module or class.")
+    ],
+    family: Annotated[str, typer.Option(help="dirichlet, beta, gamma, nig or niw.")],
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            help="The law of the labels: categorical:P0,P1,..., bernoulli:P, "
+            "negative-binomial:MEAN,VARIANCE, poisson:MEAN, normal:MEAN,SD or student-t:DF."
+        ),
+    ] = None,
+    alpha_min: Annotated[
+        float | None, typer.Option(help="The lower bound on α: 1 for nig and niw, otherwise 0.")
+    ] = None,
+    seed: Seed = 0,
+    out: Out = Path("evidential-results/audit-loss"),
+    as_json: Json = False,
+) -> None:
+    """Examine what your own loss rewards: a unique minimiser, a collapse, or no minimum at all."""
+    command = load("verification.loss_audit.command")
+    out = folder(out)
+    try:
+        audit = command.examine(target, family, labels=labels, alpha_min=alpha_min, seed=seed)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    command.deliver(audit, out, as_json)

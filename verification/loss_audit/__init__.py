@@ -1,0 +1,7 @@
+"""Puts the questions of Jürgens et al. (2024) to any second-order loss, by examining its risk."""
+
+from .audit import LossAudit, audit_loss
+from .finding import Finding
+from .subject import LossError
+
+__all__ = ["Finding", "LossAudit", "LossError", "audit_loss"]

@@ -1,0 +1,236 @@
+"""Puts the six questions to a loss."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.distributions import Distribution
+
+import evidential_math as em
+from evidential_math._reporting import results
+
+from . import laws, minimiser, propriety, report, stability
+from .charts import CHARTS, DECADE, Gaussian
+from .finding import Finding, power
+from .landscape import Landscape, profile, survey
+from .noise import Noise
+from .risk import Risk
+from .subject import LossError, Subject, told
+
+_SHORT = {"nig": em.NormalInverseGamma, "niw": em.NormalInverseWishart}
+
+
+@dataclass(frozen=True)
+class LossAudit:
+    """The result of `audit_loss`.
+
+    Attributes:
+        findings: A `Finding` for each of ``identifiable``, ``collapses``, ``bounded``,
+            ``depends_on_n``, ``proper`` and ``stable``.
+        setting: The loss's name, the family, the law of labels, the bound on α, the batch size
+            that the loss saw, and the seed.
+        plots: The curves that the report draws, by name.
+    """
+
+    findings: dict[str, Finding]
+    setting: dict[str, Any]
+    plots: dict[str, list[dict[str, Any]]]
+
+    @property
+    def answers(self) -> dict[str, bool | None]:
+        """Each question's answer: True, False, or None for undecided."""
+        return {question: finding.answer for question, finding in self.findings.items()}
+
+    def document(self) -> dict[str, Any]:
+        """What ``results.json`` holds."""
+        findings = {
+            question: {
+                "answer": f.answer,
+                "evidence": {"summary": f.summary, "witness": f.witness, "searched": f.searched},
+            }
+            for question, f in self.findings.items()
+        }
+        header = results.header("audit-loss", self.setting["seed"])
+        return header | {"setting": self.setting, "findings": findings, "plots": self.plots}
+
+    def write(self, folder: str | Path) -> None:
+        """Write ``results.json`` and ``report.html`` into a folder, which is made if need be."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        results.write(self.document(), Path(folder))
+        report.write(self.document(), Path(folder))
+
+
+def audit_loss(
+    loss: Callable[..., Any],
+    family: str | type[em.Family],
+    *,
+    labels: str | Distribution | None = None,
+    alpha_min: float | None = None,
+    seed: int = 0,
+) -> LossAudit:
+    """Examine what a second-order loss rewards, from its expected value at one input.
+
+    The risk R(q) = E loss(q, y) is searched over the free parameters of q, in float64 on the CPU.
+    The answers are numerical checks over a stated range, and None where the search cannot tell.
+
+    Args:
+        loss: A function or a module, or a class to be made without arguments. ``loss(q, y)`` gets
+            a q of batch shape [N] and N labels, which are integers for classes and floating-point
+            otherwise. It returns the batch mean or N values.
+        family: One of the five classes, or its name in any case, with or without hyphens;
+            ``"nig"`` and ``"niw"`` also serve.
+        labels: The law of y: a torch distribution, or ``"categorical:P0,P1,..."``,
+            ``"bernoulli:P"``, ``"negative-binomial:MEAN,VARIANCE"``, ``"poisson:MEAN"``,
+            ``"normal:MEAN,SD"`` or ``"student-t:DF"``. By default the classes (0.6, 0.3, 0.1), a
+            coin with 0.7, counts with mean 3 and variance 7.5, or a standard Gaussian. For the
+            NIW the last two texts give two dimensions with the correlation ½.
+        alpha_min: The lower bound on α: on each concentration, on the Gamma's shape, on the NIG's
+            α, or on (df − D + 1)/2. By default 1 for the NIG and the NIW, and otherwise 0.
+        seed: Seeds the starting points. The caller's random state is left as it was.
+
+    Raises:
+        LossError: If at ordinary parameters the loss raises, is not finite, or returns something
+            other than a tensor of the right shape with a gradient.
+        ValueError: If another argument is wrong.
+
+    >>> audit_loss(em.outer_loss, "dirichlet").answers["collapses"]
+    True
+    """
+    kind = _family(family)
+    if alpha_min is None:
+        alpha_min = 1.0 if CHARTS[kind] is Gaussian else 0.0
+    if not 0 <= alpha_min <= 1000:
+        raise ValueError(f"alpha_min must be from 0 to 1000, got {alpha_min}")
+    labels = laws.DEFAULTS[kind] if labels is None else labels
+    if not isinstance(labels, str | Distribution):
+        raise ValueError(f"labels must be a text or a distribution, got a {type(labels).__name__}")
+    setting = {"loss": _name(loss), "family": kind.__name__, "labels": str(labels)}
+
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.device("cpu"),
+        torch.enable_grad(),
+        np.errstate(all="ignore"),  # NaN marks where the loss is undefined
+    ):
+        torch.default_generator.manual_seed(seed)
+        random = np.random.default_rng(seed)
+        law = laws.discretise(laws.named(labels, kind) if isinstance(labels, str) else labels, kind)
+        chart = CHARTS[kind](kind, law, alpha_min)
+        risk = Risk(Subject(_instance(loss), chart, random), chart, law)
+        findings, plots = _examine(risk, random)
+    setting_: dict[str, Any] = {"alpha_min": alpha_min, "batch_size": risk.size, "seed": seed}
+    return LossAudit(findings, setting | setting_, plots)
+
+
+def _examine(
+    risk: Risk, random: np.random.Generator
+) -> tuple[dict[str, Finding], dict[str, list[dict[str, Any]]]]:
+    questions = ("identifiable", "collapses", "bounded", "depends_on_n", "proper")
+    plots, twins = {}, risk.chart.twins()
+    noise = None if risk.subject.random else Noise(risk, random)
+    if noise is None or not _has_true_gradient(risk, noise, random):
+        reason = (
+            "The same call gives different results, because the loss samples or keeps a state, "
+            "and that would hide the small slopes that decide this. Audit its expectation instead."
+            if noise is None
+            else "The loss's gradient is not the derivative of its value, as after `detach()`, so "
+            "training does not minimise its risk."
+        )
+        findings = dict.fromkeys(questions, Finding(None, reason, [], "Nothing was searched."))
+    else:
+        land = survey(risk, noise, random)
+        findings = {
+            "identifiable": minimiser.identifiable(risk, land),
+            "collapses": minimiser.collapses(risk, land),
+            "bounded": minimiser.bounded(risk, land),
+            "depends_on_n": minimiser.depends_on_n(risk, noise, land),
+        }
+        searched = _searched(risk, noise, land)
+        findings = {k: replace(f, searched=f.searched or searched) for k, f in findings.items()}
+        if twins is None:
+            findings["proper"] = propriety.by_search(risk, noise, random)
+        if not land.rays.falling:
+            plots["profiles"] = _profiles(risk, noise, land)
+    if twins is not None:
+        findings["proper"] = propriety.by_twins(risk, twins)
+    findings["stable"], plot = stability.stable(risk, random)
+    return findings, plots | ({"precision": [plot]} if plot else {})
+
+
+def _has_true_gradient(risk: Risk, noise: Noise, random: np.random.Generator) -> bool:
+    """Compare with central differences, at five points, since some may lie on a kink."""
+    x, step = risk.chart.scatter(random.uniform(3, 10, 5), random), 1e-3
+    way = random.uniform(0.5, 1, x.shape) * random.choice([-1, 1], x.shape)
+    ahead, behind = risk.values(x + step * way), risk.values(x - step * way)
+    gap = np.abs((ahead - behind) / (2 * step) - (risk.gradients(x)[0] * way).sum(-1))
+    return bool((gap <= 3e-5 * noise.scale + noise.of_value(x, ahead) / step).sum() >= 3)
+
+
+def _searched(risk: Risk, noise: Noise, land: Landscape) -> str:
+    ranges = ", ".join(
+        f"{name} from {power(noise.low[i])} to {power(noise.high[i])}"
+        for i, name in enumerate(risk.chart.evidence)
+    )
+    cut = noise.high.min() < 11.5 * DECADE
+    return (
+        f"{land.starts} descents and {land.rays.tried} rays, with {ranges}, and the predictive free."
+        + " Beyond that, the loss's rounding error in float64 would hide a collapse." * bool(cut)
+    )
+
+
+def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]:
+    """For each kind of evidence, the lowest risk at each amount of it."""
+    panels = []
+    for axis, name in enumerate(risk.chart.evidence):
+        centre = float(np.clip(land.best[axis], 2 * DECADE, 4 * DECADE))
+        positions = centre + DECADE * np.arange(-3, 2.1, 0.5)
+        x = profile(risk, noise, land.best, axis, positions).x
+        excess = risk.values(x) - land.value
+        excess[np.abs(excess) <= noise.of_value(x, excess + land.value)] = 0
+        curve = [math.exp(position) for position in x[:, axis]], excess.tolist()
+        panels.append(
+            {
+                "curves": {"risk": curve},
+                "x_label": name,
+                "y_label": "risk − lowest risk",
+                "log": "x",
+            }
+        )
+    return panels
+
+
+def _family(family: str | type[em.Family]) -> type[em.Family]:
+    names = {kind.__name__.lower(): kind for kind in CHARTS} | _SHORT
+    key = family.lower().replace("-", "").replace("_", "") if isinstance(family, str) else None
+    if key in names:
+        return names[key]
+    if isinstance(family, type) and family in CHARTS:
+        return family
+    raise ValueError(
+        "family must be dirichlet, beta, gamma, normal-inverse-gamma (nig) or "
+        f"normal-inverse-wishart (niw), got {family!r}"
+    )
+
+
+def _instance(loss: Any) -> Callable[..., Any]:
+    if isinstance(loss, type):
+        try:
+            loss = loss()
+        except Exception as error:
+            raise LossError(
+                f"the class {loss.__name__} raised {told(error)}; give an instance of it instead"
+            ) from error
+    if not callable(loss):
+        raise LossError(f"the loss must be callable as loss(q, y), got a {type(loss).__name__}")
+    return loss
+
+
+def _name(loss: Any) -> str:
+    while isinstance(loss, functools.partial):
+        loss = loss.func
+    return getattr(loss, "__name__", type(loss).__name__)

@@ -1,0 +1,205 @@
+"""Finds the lowest point of a risk, and what the risk does along each coordinate from there.
+
+The tool is the profile: hold one coordinate, and minimise over the others. Its slope is the
+partial derivative at that minimum, so it follows a curved valley as well as a straight one.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from . import rays
+from .charts import DECADE
+from .descent import descend
+from .laws import Array
+from .noise import Noise
+from .risk import Risk
+
+NEIGHBOUR = 0.4  # how far from a minimiser the risk must have risen
+_SAME = 0.02  # the distance below which two members count as one
+
+
+class Profile(NamedTuple):
+    """Conditional minimisers, and the slope at each, which counts if it exceeds ``error``."""
+
+    x: Array
+    slope: Array
+    error: Array
+
+    @property
+    def signs(self) -> Array:
+        """−1, 0 or 1, and NaN where the descent did not settle."""
+        signs = np.sign(self.slope) * (np.abs(self.slope) > self.error)
+        return np.where(np.isfinite(self.error), signs, np.nan)
+
+    def at(self, index: object) -> "Profile":
+        return Profile(*(column[index] for column in self))  # type: ignore[index]
+
+
+@dataclass(frozen=True)
+class Course:
+    """What the profile does along one coordinate.
+
+    Attributes:
+        kind: It has a strict ``"minimum"``; is ``"flat"``; ``"runs"`` to the end of the range and
+            levels off; will turn ``"beyond"`` the range; or ``"falls"`` without levelling off.
+        x: Two points of equal risk if it is flat, or the last ones on its way out.
+    """
+
+    kind: Literal["minimum", "flat", "runs", "beyond", "falls", "unclear"]
+    axis: int
+    x: Array = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """The lowest point found, the courses from it, any other point as low, and the rays."""
+
+    best: Array
+    value: float
+    courses: list[Course]
+    rival: Array | None
+    rays: rays.Search
+    starts: int
+
+    def having(self, *kinds: str) -> list[Course]:
+        return [course for course in self.courses if course.kind in kinds]
+
+    @property
+    def attained(self) -> bool:
+        """Whether the lowest point is a minimiser."""
+        clear = not self.rays.falling and not self.rays.unclear
+        return clear and len(self.having("minimum", "flat")) == len(self.courses)
+
+
+def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
+    chart = risk.chart
+    levels = np.array([3, 1, 10, 30, 0.2, 0.01, 300, 1e4, 1e6, 1e9])
+    evidence = np.tile(levels[:, None], len(chart.evidence))
+    if len(chart.evidence) > 1:
+        evidence = np.concatenate([evidence, [[1e4, 1], [0.01, 1e3]]])
+    x = chart.scatter(evidence, random, 1.0)
+    ends = descend(risk, noise, x)
+    x, values = ends.x, risk.values(ends.x)
+    best = _lowest(noise, x, values)
+    falling = rays.search(risk, noise, x[best], random)
+
+    settled = np.isfinite(ends.error).all(-1)
+    tolerance = noise.of_value(x, values)
+    # Noise is no tie: only points that are resolved about as well as the best can rival it.
+    tied = settled & (np.abs(values - values[best]) <= tolerance[best])
+    tied &= tolerance <= 10 * tolerance[best]
+    rival = next((p for p in x[tied] if chart.distance(p, x[best]) > NEIGHBOUR), None)
+    if falling.falling or not settled[best]:
+        courses = [Course("unclear", axis) for axis in range(len(chart.axes))]
+    else:
+        courses = _courses(risk, noise, x[best], values[best])
+    return Landscape(x[best], float(values[best]), courses, rival, falling, len(x))
+
+
+def profile(risk: Risk, noise: Noise, origin: Array, axes: object, positions: Array) -> Profile:
+    held = np.eye(len(origin))[np.broadcast_to(np.asarray(axes), positions.shape)]
+    ends = descend(risk, noise, np.where(held > 0, positions[:, None], origin), held)
+    return Profile(ends.x, ends.gradient[held > 0], 4 * ends.error[held > 0])
+
+
+def _lowest(noise: Noise, x: Array, values: Array) -> int:
+    """Of the points that may be the lowest, the one with the most ordinary parameters."""
+    values = np.nan_to_num(values, nan=np.inf)
+    tolerance = noise.of_value(x, np.where(np.isfinite(values), values, 0))
+    sure = (values + tolerance).argmin()
+    candidates = values <= values[sure] + tolerance[sure]
+    return int(np.where(candidates, np.abs(x - 1).sum(-1), np.inf).argmin())
+
+
+def _courses(risk: Risk, noise: Noise, best: Array, value: float) -> list[Course]:
+    size = len(best)
+    axes, sides = np.repeat(np.arange(size), 2), np.tile([-1, 1], size)
+    wanted = best[axes] + NEIGHBOUR * sides
+    near = profile(risk, noise, best, axes, wanted)
+    gain = risk.values(near.x) - value
+    tolerance = noise.of_value(near.x, gain + value) + noise.of_value(best, np.array(value))
+    inside = (noise.low[axes] <= wanted) & (wanted <= noise.high[axes])
+    rises = inside & ((gain > tolerance) | ((near.signs == sides) & (gain > -tolerance)))
+    rises &= np.isfinite(near.error)
+    courses = []
+    for axis in range(size):
+        own = axes == axis
+        if (gain < -4 * tolerance)[own].any() and inside[own].all():
+            courses.append(Course("unclear", axis))  # the descent had stalled
+        elif rises[own].all():
+            courses.append(Course("minimum", axis))
+        else:
+            courses.append(_course(risk, noise, best, axis))
+    return courses
+
+
+def _course(risk: Risk, noise: Noise, best: Array, axis: int) -> Course:
+    """Read the whole profile of a coordinate along which the risk does not rise both ways."""
+    positions = np.arange(noise.low[axis], noise.high[axis] + 1e-6, DECADE)
+    whole = profile(risk, noise, best, axis, positions)
+    signs = whole.signs
+    # The level stretch around the best point lies strictly between these two stations.
+    left = max(np.flatnonzero((positions < best[axis] - 1e-6) & (signs != 0)), default=-1)
+    right = min(np.flatnonzero((positions > best[axis] + 1e-6) & (signs != 0)), default=len(signs))
+    walls = [(i, side) for i, side in ((left, -1), (right, 1)) if 0 <= i < len(signs)]
+    level = whole.x[left + 1 : right][signs[left + 1 : right] == 0]
+
+    if len(level) > 0 and all(_abrupt(risk, noise, whole, axis, *wall) for wall in walls):
+        return _flat(risk, noise, best, axis, level)
+    if len(walls) != 1 or signs[walls[0][0]] != walls[0][1]:
+        return Course("unclear", axis)
+    way = -walls[0][1]
+    return _way_out(risk, noise, whole.at(slice(None, None, way)), axis, way)
+
+
+def _abrupt(risk: Risk, noise: Noise, whole: Profile, axis: int, wall: int, side: int) -> bool:
+    """Whether a slope ends at a plateau, as behind a clamp, rather than fading into the noise."""
+    inner = wall - side
+    if not 0 <= inner < len(whole.x) or whole.signs[inner] != 0:
+        return False
+    if not np.isfinite(whole.error[wall]):
+        return True
+    if abs(whole.slope[wall]) < 1e4 * whole.error[inner]:
+        return False
+    positions = np.linspace(whole.x[wall, axis], whole.x[inner, axis], 24)
+    fine = profile(risk, noise, whole.x[wall], axis, positions)
+    steep = np.flatnonzero(np.abs(fine.signs) == 1)
+    return len(steep) > 0 and abs(fine.slope[steep[-1]]) > 1e3 * fine.error[steep[-1]]
+
+
+def _flat(risk: Risk, noise: Noise, best: Array, axis: int, level: Array) -> Course:
+    """Confirm a level stretch by the risk itself, at a point about two decades away."""
+    other = level[np.abs(np.abs(level[:, axis] - best[axis]) - 2 * DECADE).argmin()]
+    if max(risk.chart.distance(point, best) for point in level) < _SAME:
+        return Course("minimum", axis)  # the coordinate moves, but the member is at its bound
+    pair = np.stack([best, other])
+    values = risk.values(pair)
+    equal = abs(values[0] - values[1]) <= noise.of_value(pair, values).sum()
+    different = risk.chart.distance(best, other) > _SAME
+    return Course("flat" if equal and different else "unclear", axis, pair)
+
+
+def _way_out(risk: Risk, noise: Noise, outward: Profile, axis: int, way: int) -> Course:
+    """Tell from the last slopes that are well resolved how a descent to the edge goes on."""
+    slopes = -way * outward.slope
+    falling = np.flatnonzero(outward.signs == -way)
+    if risk.chart.distance(outward.x[-2], outward.x[-1]) < _SAME:
+        return Course("minimum", axis)  # at the bound on α, which belongs to the range
+    resolved = falling[slopes[falling] > 5 * outward.error[falling]]
+    if len(resolved) < 3 or resolved[-1] - resolved[-3] != 2:
+        return Course("unclear", axis)
+    last = resolved[-3:]
+    first, second, third = slopes[last]
+    x = outward.x[last]
+    if third > 0.8 * second or second > 0.8 * first:
+        return Course("falls", axis, x)
+    limit = third - (third - second) ** 2 / (third - 2 * second + first)  # Aitken's extrapolation
+    if abs(limit) > 0.1 * third + outward.error[last[-1]]:
+        return Course("falls" if limit > 0 else "beyond", axis, x)
+    # A guard such as ln(x + 1e-8) tilts a flat direction, by too little to call it a descent.
+    ordinary = falling[way * outward.x[falling, axis] > -1e-6]
+    faint = not len(ordinary) or slopes[ordinary].max() < 1e-7 * noise.scale
+    short = way * outward.x[-1, axis] < 4 * DECADE - 1e-6
+    return Course("unclear" if faint or short else "runs", axis, x)

@@ -1,0 +1,183 @@
+"""The law of the labels, as a few weighted labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, distributions
+from torch.distributions import Distribution, constraints
+
+import evidential_math as em
+
+Array = NDArray[np.float64]
+
+MOST_CLASSES, MOST_DIMENSIONS, LARGEST_COUNT = 10, 3, 2000
+_FORMS: dict[type[em.Family], tuple[str, ...]] = {
+    em.Dirichlet: ("categorical:P0,P1,...",),
+    em.Beta: ("bernoulli:P",),
+    em.Gamma: ("negative-binomial:MEAN,VARIANCE", "poisson:MEAN"),
+    em.NormalInverseGamma: ("normal:MEAN,SD", "student-t:DF"),
+    em.NormalInverseWishart: ("normal:MEAN,SD", "student-t:DF"),
+}
+DEFAULTS: dict[type[em.Family], str] = {
+    em.Dirichlet: "categorical:0.6,0.3,0.1",
+    em.Beta: "bernoulli:0.7",
+    em.Gamma: "negative-binomial:3,7.5",
+    em.NormalInverseGamma: "normal:0,1",
+    em.NormalInverseWishart: "normal:0,1",
+}
+
+
+@dataclass(frozen=True)
+class Law:
+    """Labels along axis 0, with weights that sum to 1, and their typical place and width."""
+
+    labels: Tensor
+    weights: Array
+    centre: Tensor
+    width: Tensor
+
+    def sample(self, size: int) -> Tensor:
+        """The indices of equally weighted labels at evenly spaced quantiles."""
+        levels = (np.arange(size) + 0.5) / size
+        return torch.from_numpy(np.searchsorted(np.cumsum(self.weights), levels))
+
+    def batches(self, size: int) -> list[tuple[float, Tensor]]:
+        """Coefficients and batches of one size, whose means combine to the law's expectation.
+
+        Each batch holds as many whole copies of each label as the weight still owed allows. The
+        likeliest label fills its gaps, and a last batch of that label alone takes them back out.
+        """
+        owed, mode, filled = self.weights.copy(), int(self.weights.argmax()), 0.0
+        batches = []
+        while (mass := owed.sum()) > 1e-14:
+            counts = np.floor(size * owed / mass + 1e-9).astype(int)
+            owed = np.maximum(owed - mass * counts / size, 0)
+            gaps = size - counts.sum()
+            counts[mode] += gaps
+            filled += mass * gaps / size
+            batches.append((mass, torch.from_numpy(np.repeat(np.arange(len(owed)), counts))))
+        return batches + [(-filled, torch.full((size,), mode))] * bool(filled)
+
+
+def named(text: str, family: type[em.Family]) -> Distribution:
+    """The distribution that a text such as ``"student-t:5"`` stands for."""
+    name, _, listed = text.lower().partition(":")
+    wrong = ValueError(f"labels must be {' or '.join(_FORMS[family])}, got {text!r}")
+    if not any(form.startswith(f"{name}:") for form in _FORMS[family]):
+        raise wrong
+    try:
+        numbers = torch.tensor([float(x) for x in listed.split(",")], dtype=torch.float64)
+    except ValueError:
+        raise wrong from None
+    if not numbers.isfinite().all():
+        raise wrong
+    vector = family is em.NormalInverseWishart
+    shape = numbers.new_tensor([[1.0, 0.5], [0.5, 1.0]])
+    match name, list(numbers):
+        case "categorical", [_, _, *_] if numbers.min() > 0 and abs(numbers.sum() - 1) < 0.02:
+            return distributions.Categorical(numbers)
+        case "bernoulli", [p] if 0 < p < 1:
+            return distributions.Bernoulli(p)
+        case "poisson", [mean] if mean > 0:
+            return distributions.Poisson(mean)
+        case "negative-binomial", [mean, variance] if 0 < mean < variance:
+            return em.Gamma(mean**2 / (variance - mean), mean / (variance - mean)).predictive()
+        case "normal", [mean, sd] if sd > 0 and vector:
+            return distributions.MultivariateNormal(mean.expand(2), sd**2 * shape)
+        case "normal", [mean, sd] if sd > 0:
+            return distributions.Normal(mean, sd)
+        case "student-t", [df] if df > 2 and vector:
+            return em.NormalInverseWishart(0 * shape[0], 1, df + 1, df / 2 * shape).predictive()
+        case "student-t", [df] if df > 2:
+            return em.NormalInverseGamma(0, 1, df / 2, df / 4).predictive()
+    raise ValueError(
+        f"{wrong}; probabilities lie inside (0, 1) and sum to 1, a count's variance exceeds its "
+        "positive mean, SD > 0 and DF > 2"
+    )
+
+
+def discretise(law: Distribution, family: type[em.Family]) -> Law:
+    """The weighted labels that stand for a distribution."""
+    vector = family is em.NormalInverseWishart
+    if law.batch_shape or len(law.event_shape) != vector:
+        raise ValueError(
+            f"labels must be one distribution over {'vectors' if vector else 'scalars'}, got batch "
+            f"shape {list(law.batch_shape)} and event shape {list(law.event_shape)}"
+        )
+    support = law.support
+    assert support is not None
+    discrete = family in (em.Dirichlet, em.Beta, em.Gamma)
+    classes = family in (em.Dirichlet, em.Beta)
+    if support.is_discrete != discrete or (classes and not law.has_enumerate_support):
+        kind = "classes" if classes else "counts" if discrete else "real numbers"
+        raise ValueError(f"labels must be a distribution over {kind}, got {type(law).__name__}")
+    if classes:
+        return _classes(law, 2 if family is em.Beta else MOST_CLASSES)
+    return _counts(law, support) if discrete else _vectors(law) if vector else _reals(law, support)
+
+
+def _normalised(labels: Tensor, weights: Tensor, centre: Tensor, width: Tensor) -> Law:
+    if len(labels) < 2 or not (width > 0).all():
+        raise ValueError("labels must not be degenerate, got a distribution with one value")
+    return Law(labels, (weights / weights.sum()).detach().numpy(), centre, width)
+
+
+def _density(law: Distribution, support: constraints.Constraint, labels: Tensor) -> Tensor:
+    inside, density = support.check(labels), torch.zeros_like(labels)
+    density[inside] = law.log_prob(labels[inside]).detach().double().exp()
+    return density
+
+
+def _classes(law: Distribution, most: int) -> Law:
+    labels = law.enumerate_support()
+    weights = law.log_prob(labels).detach().double().exp()
+    if not 2 <= len(labels) <= most or weights.min() < 1e-6:
+        raise ValueError(
+            f"labels must have from 2 to {most} classes, each with a probability of at least 1e-6, "
+            f"got {len(labels)} with a smallest of {weights.min():.3g}"
+        )
+    return _normalised(labels.long(), weights, weights, torch.ones(()))
+
+
+def _counts(law: Distribution, support: constraints.Constraint) -> Law:
+    labels = torch.arange(LARGEST_COUNT + 1, dtype=torch.float64)
+    weights = _density(law, support, labels)
+    if weights[-1] > 1e-12 or weights.sum() < 0.999:
+        raise ValueError(f"labels must be counts that stay below {LARGEST_COUNT}")
+    mean, kept = weights @ labels, weights > 1e-15
+    return _normalised(labels[kept], weights[kept], mean, mean)
+
+
+def _reals(law: Distribution, support: constraints.Constraint) -> Law:
+    """The trapezoidal rule in t, where y = centre + width·sinh t.
+
+    For a smooth density its error falls exponentially with the step. No label lies at the centre,
+    where a term such as |y − γ| would put a kink at the minimiser.
+    """
+    centre, width = law.mean.detach().double(), law.stddev.detach().double()
+    if not width.isfinite():
+        raise ValueError(f"labels must have a finite variance, got {float(width) ** 2}")
+    t = 0.2 * (torch.arange(-50, 50, dtype=torch.float64) + 0.5)
+    labels = centre + width * t.sinh()
+    weights = _density(law, support, labels) * t.cosh()
+    kept = weights * t.cosh() ** 2 > 1e-14 * weights.sum()
+    return _normalised(labels[kept], weights[kept], centre, width)
+
+
+def _vectors(law: Distribution, size: int = 50) -> Law:
+    """Draws at evenly spaced quantiles of the radius, moved to the mean and covariance of many."""
+    if law.event_shape[0] > MOST_DIMENSIONS:
+        dimensions = law.event_shape[0]
+        raise ValueError(f"labels must have at most {MOST_DIMENSIONS} dimensions, got {dimensions}")
+
+    def whitened(y: Tensor) -> tuple[Tensor, Tensor]:
+        root = torch.linalg.cholesky(torch.atleast_2d(y.T.cov(correction=0)))
+        return torch.linalg.solve_triangular(root, (y - y.mean(0)).T, upper=False).T, root
+
+    draws = law.sample(torch.Size([400 * size])).double()
+    standard, root = whitened(draws)
+    chosen = standard[standard.norm(dim=-1).argsort()[200::400]]
+    labels = draws.mean(0) + whitened(chosen)[0] @ root.T
+    return _normalised(labels, labels.new_ones(size), draws.mean(0), draws.std(0))

@@ -1,0 +1,83 @@
+"""Whether a true second-order distribution is the one minimiser of its own expected loss."""
+
+import numpy as np
+
+import evidential_math as em
+
+from . import laws
+from .descent import descend
+from .finding import Finding, witnesses
+from .landscape import survey
+from .laws import Array
+from .noise import Noise
+from .risk import Risk
+
+_TRUTHS = ((2.0, 3.0), (0.7, 0.8), (12.0, 6.0))  # a Gamma's α above its bound, and its mean
+
+
+def _under(truth: Array, risk: Risk) -> Risk:
+    """The risk when the labels come from the truth's predictive."""
+    chart = risk.chart
+    return Risk(
+        risk.subject, chart, laws.discretise(chart.member(truth).predictive(), chart.family)
+    )
+
+
+def by_twins(risk: Risk, twins: Array) -> Finding:
+    """Truths that share a predictive share a risk, and only one can be its strict minimiser."""
+    shared = _under(twins[0], risk)
+    order = np.argsort(shared.values(twins))
+    witness = witnesses(shared, ["the truth", "a rival"], twins[order[[-1, 0]]])
+    truth, rival = witness
+    summary = (
+        f"With labels from a truth of spread {truth['spread']:.3g}, a member of spread "
+        f"{rival['spread']:.3g} does at least as well: its risk is {rival['risk']:.6g}, against "
+        f"{truth['risk']:.6g}. Both give the same law of labels, so no loss for this family can "
+        "single out each in turn."
+    )
+    return Finding(False, summary, witness, "Three truths that share one predictive.")
+
+
+def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
+    """For the Gamma family, whose predictive does determine the member."""
+    chart = risk.chart
+    assert chart.family is em.Gamma
+    truths = np.log(np.array(_TRUTHS) / [1, float(chart.law.centre)])
+    searched = "Three truths, with means from 0.8 to 6; each risk over the same range as above."
+    # The fixed sample of a coupled loss is too coarse to have the truth as its exact minimiser.
+    clearly = 1.0 if risk.subject.coupled else 1e-5
+    witness, confirmed = [], True
+    for truth in truths:
+        own = _under(truth, risk)
+        rivals, land = [descend(own, noise, truth[None]).x[0]], None
+        if chart.distance(rivals[0], truth) <= clearly:
+            land = survey(own, noise, random)
+            rivals += [land.best, *(course.x[1] for course in land.having("flat"))]
+            rivals += [] if land.rival is None else [land.rival]
+        for rival in rivals:
+            pair = np.stack([truth, rival])
+            values = own.values(pair)
+            as_good = values[1] <= values[0] + noise.of_value(truth, values[0])
+            if as_good and chart.distance(rival, truth) > clearly:
+                summary = (
+                    "With labels from a true second-order distribution, another member does at "
+                    f"least as well: its risk is {values[1]:.8g}, against {values[0]:.8g}."
+                )
+                return Finding(
+                    False, summary, witnesses(own, ["the truth", "a rival"], pair), searched
+                )
+        if land is not None and land.rays.falling:
+            summary = (
+                "With labels from a true second-order distribution, the risk is unbounded below."
+            )
+            pair = np.stack([truth, land.rays.falling[0].x[-1]])
+            return Finding(
+                False, summary, witnesses(own, ["the truth", "on the way"], pair), searched
+            )
+        confirmed &= land is not None and land.attained and chart.distance(land.best, truth) < 1e-7
+        witness += witnesses(own, ["a truth", "its risk's minimiser"], np.stack([truth, rivals[0]]))
+    if confirmed:
+        summary = "Each of three true distributions is the one minimiser of its own expected loss."
+        return Finding(True, summary, witness, searched)
+    summary = "The minimisers could not be told from the truths, nor shown to equal them."
+    return Finding(None, summary, witness, searched)

@@ -1,0 +1,51 @@
+"""Writes ``report.html``."""
+
+from pathlib import Path
+from typing import Any
+
+from evidential_math._reporting import page
+
+# Each question, and the answer that a faithful loss would give.
+QUESTIONS = {
+    "identifiable": ("Is the minimiser unique?", True),
+    "collapses": ("Does the minimiser run to a Dirac delta?", False),
+    "bounded": ("Is the risk bounded below?", True),
+    "depends_on_n": ("Does the uncertainty change with the number of observations?", True),
+    "proper": ("Is a true second-order distribution the minimiser of its own risk?", True),
+    "stable": ("Is it finite and accurate in float32, up to high evidence?", True),
+}
+WORDS = {True: "yes", False: "no", None: "undecided"}
+_FAULTS = {
+    "bounded": "It has no minimum, so what a model learns depends on where training stops.",
+    "collapses": "The longer a model trains on it, the less epistemic uncertainty it reports.",
+    "identifiable": "It leaves the epistemic uncertainty, or another part of q, to chance.",
+    "depends_on_n": "The size of the uncertainty that it gives does not reflect the amount of data.",
+    "proper": "It would not recover a true second-order distribution, even from unlimited data.",
+    "stable": "Its arithmetic fails at high evidence.",
+}
+
+
+def conclusion(findings: dict[str, Any]) -> list[str]:
+    """What the answers mean for someone who trains with the loss."""
+    answers = {question: finding["answer"] for question, finding in findings.items()}
+    faults = [text for q, text in _FAULTS.items() if answers[q] is (not QUESTIONS[q][1])]
+    undecided = [question for question, answer in answers.items() if answer is None]
+    return (faults or ["No fault was found."]) + [f"Undecided: {', '.join(undecided)}."] * bool(
+        undecided
+    )
+
+
+def _number(x: Any, digits: int = 6) -> str:
+    if isinstance(x, list):
+        return f"({', '.join(_number(item, digits) for item in x)})"
+    return f"{x:.{digits}g}"
+
+
+def write(document: dict[str, Any], folder: Path) -> None:
+    values = {
+        "questions": QUESTIONS,
+        "words": WORDS,
+        "conclusion": conclusion(document["findings"]),
+    }
+    template = Path(__file__).with_name("templates") / "audit_loss.html"
+    page.write(template, document | values, folder, number=_number)

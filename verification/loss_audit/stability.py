@@ -1,0 +1,106 @@
+"""Whether values and gradients stay finite, and float32 follows float64, as evidence grows."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .finding import Finding
+from .risk import Risk
+from .subject import LossError
+
+_POWERS = range(11)
+TOLERANCE = 1e-3
+_ROUNDINGS = 64 * torch.finfo(torch.float32).eps
+
+
+def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, Any]]:
+    """The finding, and a plot of the largest disagreement at each decade."""
+    chart, subject = risk.chart, risk.subject
+    axes = len(chart.evidence)
+    # Each kind of evidence alone, and all together.
+    raised = np.unique(np.concatenate([np.eye(axes), np.ones((1, axes))]), axis=0).repeat(2, 0)
+    rows = []
+    for power in _POWERS:
+        evidence = random.uniform(2, 3, raised.shape) * 10.0 ** (power * raised)
+        found = [_compare(risk, x) for x in torch.tensor(chart.scatter(evidence, random))]
+        rows.append(max(found, key=lambda row: row["error"]) | {"role": f"evidence 1e{power}"})
+
+    errors = [row["error"] for row in rows]
+    decades = [10.0**power for power in _POWERS]
+    curves = {"float32": (decades, [max(error, 1e-9) for error in errors])}
+    plot = {
+        "curves": curves | {"bound": (decades, [TOLERANCE] * len(rows))},
+        "x_label": "evidence",
+        "y_label": "relative error of value or gradient",
+        "log": "xy",
+    }
+    searched = (
+        f"Evidence from 1 to 1e{_POWERS[-1]}, at {len(raised) * len(rows)} members, with the same "
+        f"rounded inputs in both precisions. The bound is {TOLERANCE:g} of the loss's own size."
+    )
+    if broken := [row for row in rows if "failure" in row]:
+        failure = f"At {broken[0]['role']}, {broken[0].pop('failure')}."
+    if subject.random and not broken:
+        summary = "All is finite, but the precisions of a random loss cannot be compared."
+        return Finding(None, summary, [], searched), {}
+    wrong = [row for row in rows if row["error"] > TOLERANCE and not subject.random]
+    if wrong and math.isfinite(wrong[0]["error"]):
+        summary = (
+            f"At {wrong[0]['role']}, float32 is off by {wrong[0]['error']:.2g} of the loss's size."
+        )
+        summary += f" {failure}" if broken else " Results at higher evidence cannot be trusted."
+        return Finding(False, summary, [wrong[0], *(broken[:1] or wrong[1:][-1:])], searched), plot
+    if broken:
+        return Finding(False, failure, broken[:1], searched), {} if subject.random else plot
+    summary = (
+        f"Values and gradients are finite, and float32 is within {max(errors):.1g} of float64."
+    )
+    return Finding(True, summary, [rows[int(np.argmax(errors))]], searched), plot
+
+
+def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
+    """The largest relative error of float32 in the value or in one parameter's gradient.
+
+    Each is judged by its own size, so that a large penalty cannot hide the noise of another term,
+    and is forgiven what a few roundings of the inputs would do to it.
+    """
+    rounded = {name: p.float() for name, p in risk.chart.parameters(x).items()}
+    row: dict[str, Any] = {"parameters": {name: p.tolist() for name, p in rounded.items()}}
+    y = risk.law.labels[risk.law.sample(risk.size)]
+    y = y.float() if y.is_floating_point() else y
+    results = {}
+    for name, dtype in (("float64", torch.float64), ("float32", torch.float32)):
+        try:
+            results[name] = value, *gradients = _evaluate(risk, rounded, y, dtype)
+        except LossError as error:
+            return row | {"error": math.inf, "failure": f"in {name}, {error}"}
+        row[name] = float(value)
+        if not all(part.isfinite().all() for part in (value, *gradients)):
+            part = "gradient" if value.isfinite() else "value"
+            return row | {"error": math.inf, "failure": f"the {part} is not finite in {name}"}
+
+    nudged = {name: p * (1 + _ROUNDINGS * torch.rand_like(p)) for name, p in rounded.items()}
+    errors = []
+    for exact, single, moved in zip(
+        *results.values(), _evaluate(risk, nudged, y, torch.float64), strict=True
+    ):
+        size = max(risk.subject.scale, float(exact.abs().max()))
+        size += float((moved - exact).abs().max()) / TOLERANCE
+        errors.append(float((single - exact).abs().max()) / size)
+    return row | {"error": max(errors)}
+
+
+def _evaluate(
+    risk: Risk, parameters: dict[str, Tensor], y: Tensor, dtype: torch.dtype
+) -> list[Tensor]:
+    """The batch mean, then each example's gradient in the logarithm of each parameter."""
+    leaves = {
+        name: p.to(dtype).expand(len(y), *p.shape).clone().requires_grad_()
+        for name, p in parameters.items()
+    }
+    mean = risk.subject(leaves, y).mean()
+    pairs = zip(risk.subject.differentiate(mean, [*leaves.values()]), leaves.values(), strict=True)
+    return [mean.detach().double(), *(len(y) * g.double() * p.detach() for g, p in pairs)]
