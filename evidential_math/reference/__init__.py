@@ -8,10 +8,12 @@ from .distances import Comparison, chance_distance, compare, wasserstein1
 from .distribution import Reference, bootstrap, reference_distribution
 from .ensembles import Ensemble, train_ensembles
 from .plan import Objective, Plan
+from .remedy import Distilled, distil
 from .storage import StorageError
 
 __all__ = [
     "Comparison",
+    "Distilled",
     "Ensemble",
     "Objective",
     "Plan",
@@ -20,6 +22,7 @@ __all__ = [
     "bootstrap",
     "chance_distance",
     "compare",
+    "distil",
     "reference_distribution",
     "train_ensembles",
     "wasserstein1",

@@ -1,0 +1,267 @@
+"""An evidential network that is fitted to the reference, and not to the targets."""
+
+import copy
+import json
+import math
+import os
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _checks
+from .._files import replacing
+from ..families.base import Family
+from ..nn.base import require_size
+from .coordinates import Coordinates, coordinates, family_of, has_spread, head_of
+from .distribution import Reference
+from .storage import StorageError
+
+FORMAT_VERSION = 1
+_WIDTH = 64
+_ABOUT = "about.json"
+
+
+class Distilled(torch.nn.Module):
+    """A network and an evidential head, from `distil` or `Distilled.load`.
+
+    Attributes:
+        network: Maps inputs to features.
+        head: The family's head of `evidential_math.nn`, with exp activations and no lower bound.
+        metadata: A dictionary of your own that JSON can hold. It is saved with the weights.
+    """
+
+    def __init__(
+        self, network: torch.nn.Module, family: str, size: int | None, features: int
+    ) -> None:
+        super().__init__()
+        self.network, self.head = network, head_of(family, size, features)
+        self.metadata: dict[str, Any] = {}
+        self._layout = {"family": family, "size": size, "features": features}
+
+    def forward(self, x: Tensor) -> Family:
+        return self.head(self.network(x))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.npz`` archive of weights and JSON, whole or not at all."""
+        about = {
+            "format_version": FORMAT_VERSION,
+            "layout": self._layout,
+            "inputs": len(self.network.mean) if isinstance(self.network, _Perceptron) else None,
+            "metadata": self.metadata,
+        }
+        arrays: Any = {name: x.numpy(force=True) for name, x in self.state_dict().items()}
+        arrays[_ABOUT] = np.frombuffer(json.dumps(about).encode(), np.uint8)
+        with replacing(Path(path)) as file:
+            np.savez(file, **arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], network: torch.nn.Module | None = None) -> Self:
+        """Read what `save` wrote, onto the CPU. The file holds no code, and none is run.
+
+        Args:
+            path: The archive.
+            network: If `distil` was given a network, one of the same architecture. It is copied.
+
+        Raises:
+            StorageError: If the file is damaged, or has a newer format.
+            ValueError: If ``network`` is missing or does not fit the weights.
+        """
+        about, weights = _read(path)
+        try:
+            inputs = about["inputs"]
+            with torch.random.fork_rng([]), torch.device("cpu"):
+                default = torch.nn.Identity() if inputs is None else _Perceptron(inputs)
+                model = cls(
+                    default if network is None else copy.deepcopy(network), **about["layout"]
+                )
+            model.metadata = dict(about["metadata"])
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise StorageError(f"{path} is damaged: its description is not a model's") from error
+        if inputs is None and network is None:
+            raise ValueError(f"{path} was fitted with a network of your own: pass one as `network`")
+        try:
+            model.load_state_dict(weights, assign=True)
+        except RuntimeError as error:
+            cause = " ".join(str(error).splitlines()[1].split())
+            if network is None:
+                raise StorageError(f"{path} is damaged: {cause}") from None
+            raise ValueError(f"network does not fit the weights in {path}: {cause}") from None
+        return model.eval()
+
+
+def distil(
+    reference: Reference,
+    inputs: Any,
+    *,
+    network: torch.nn.Module | None = None,
+    steps: int = 3000,
+    learning_rate: float = 1e-2,
+    batch_size: int = 256,
+    seed: int = 0,
+) -> Distilled:
+    """Fit an evidential network to a reference, so that one forward pass stands for the ensemble.
+
+    The family follows from what the reference holds: `Beta` or `Dirichlet` for probabilities,
+    `Gamma` for rates, `NormalInverseGamma` for means and variances, and `NormalInverseWishart` with
+    covariances. It is fitted at each input, by `Family.fit` or, for classes, by its moments. The
+    network then learns its centre, in units of the reference's standard deviation, and the
+    logarithm of its spread, under Huber's loss. There is no λ. The idea is the ensemble
+    distribution distillation of Malinin, Mlodozeniec and Gales (2020).
+
+    The result knows the reference only near ``inputs``. They need no targets, so let them cover
+    every x that you will ask about.
+
+    Args:
+        reference: Samples of θ, as from `reference_distribution` on a `bootstrap`.
+        inputs: The x at which they were taken, on axis 0.
+        network: A module from a batch of inputs to features [batch, F], without a head. A copy is
+            trained, on its own device, except for frozen parameters. The default is a perceptron
+            with two layers of 64 units, for inputs [N, features], which it standardises.
+        steps: Of Adam.
+        learning_rate: Adam's largest. It rises for a tenth of the steps, then falls to 0.
+        batch_size: Inputs in a step.
+        seed: Decides the new weights and the batches.
+
+    Returns:
+        The model, in evaluation mode. Inputs at which all samples are equal have no finite
+        evidence: they are left out of the fit, with a `RuntimeWarning`.
+
+    Rates with the mean 1 + x and the standard deviation 0.1:
+
+    >>> x = torch.linspace(0, 1, 50).unsqueeze(-1)
+    >>> reference = Reference({"rate": 1 + x[:, 0] + 0.1 * torch.randn(400, 50)})
+    >>> q = distil(reference, x, steps=300)(torch.tensor([[0.5]]))
+    >>> print(f"{type(q).__name__}: {q.mean.item():.1f} ± {q.stddev.item():.1f}")
+    Gamma: 1.5 ± 0.1
+    """
+    if not isinstance(reference, Reference):
+        raise TypeError(f"reference must be a Reference, got {type(reference).__name__}")
+    if network is not None and not isinstance(network, torch.nn.Module):
+        raise TypeError(f"network must be a torch.nn.Module, got {type(network).__name__}")
+    if not 0 < learning_rate < math.inf:
+        raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
+    require_size("steps", steps)
+    require_size("batch_size", batch_size)
+    family, size = family_of(reference.samples)
+    x = inputs.detach() if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
+    _checks.require_finite("inputs", x)
+    kept = has_spread(family, reference.samples)
+    if x.shape[:1] != kept.shape:
+        raise ValueError(f"the reference has {len(kept)} inputs, got the shape {list(x.shape)}")
+    if not kept.any():
+        raise ValueError("the reference's samples have no spread at any input")
+    if not kept.all():
+        message = f"{int((~kept).sum())} of {len(x)} inputs are left out: their samples are equal"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    goal = coordinates(family, {name: v[:, kept] for name, v in reference.samples.items()})
+
+    with torch.random.fork_rng(), torch.inference_mode(False), torch.enable_grad():
+        torch.manual_seed(require_size("seed", seed, 0))
+        x = x[kept.to(x.device)]
+        network = _Perceptron.over(x) if network is None else copy.deepcopy(network)
+        like = next(network.parameters(), torch.empty(0, device=x.device))
+        floating = x.is_floating_point() or isinstance(network, _Perceptron)
+        x = x.to(like.device, like.dtype if floating else None)
+        features = network.eval()(x[:2])
+        if not isinstance(features, Tensor) or features.dim() != 2:
+            got = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise ValueError(f"network must return features [batch, F], without a head, got {got}")
+        model = Distilled(network, family, size, features.shape[1]).to(like.device)
+        model.head.to(features.dtype)
+        _train(model, x, goal, steps, learning_rate, batch_size)
+    if not all(p.isfinite().all() for p in model.parameters()):
+        raise RuntimeError("the fit diverged: lower learning_rate")
+    return model.eval()
+
+
+def _train(
+    model: Distilled, x: Tensor, goal: Coordinates, steps: int, rate: float, batch_size: int
+) -> None:
+    """Learn standardised coordinates, then fold the way back into the head's linear layer."""
+    layer = model.head.linear
+    assert layer is not None
+    centre = goal.values.mean(0)
+    scale = torch.maximum(goal.values.std(0, correction=0), goal.tolerances.median(0).values)
+    wanted = ((goal.values - centre) / scale).to(layer.weight)
+    weight = (scale / goal.tolerances).to(layer.weight)
+    last = torch.nn.Linear(layer.in_features, len(centre)).to(layer.weight)
+    for parameter in last.parameters():  # so that the start is the mean over the inputs
+        torch.nn.init.zeros_(parameter)
+
+    optimizer = torch.optim.Adam([*model.network.parameters(), *last.parameters()], foreach=True)
+    model.train()
+    for step in range(steps):
+        done = (step + 0.5) / steps
+        optimizer.param_groups[0]["lr"] = rate * min(10 * done, math.cos(done * math.pi / 2) ** 2)
+        rows = torch.randint(len(x), (batch_size,), device=x.device)
+        error = weight[rows] * (last(model.network(x[rows])) - wanted[rows])
+        optimizer.zero_grad()
+        torch.nn.functional.huber_loss(error, torch.zeros_like(error)).backward()
+        optimizer.step()
+    optimizer.zero_grad()
+    with torch.no_grad():
+        layer.weight.copy_(goal.to_raw(last.weight.T.to(scale) * scale).T)
+        layer.bias.copy_(goal.to_raw(last.bias.to(scale) * scale + centre))
+
+
+class _Perceptron(torch.nn.Module):
+    """The default network. Its features are bounded, so that no input overflows the head."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+        self.layers = torch.nn.Sequential(
+            torch.nn.Linear(inputs, _WIDTH),
+            torch.nn.SiLU(),
+            torch.nn.Linear(_WIDTH, _WIDTH),
+            torch.nn.Tanh(),
+        )
+
+    @classmethod
+    def over(cls, x: Tensor) -> Self:
+        if x.dim() != 2:
+            raise ValueError(
+                f"inputs must have shape [N, features] without a network, got {list(x.shape)}"
+            )
+        new = cls(x.shape[1]).to(x.device)
+        deviation, mean = torch.std_mean(x.to(new.mean), 0, correction=0)
+        new.mean, new.deviation = mean, torch.where(deviation > 0, deviation, 1.0)
+        return new
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1:] != self.mean.shape:
+            raise ValueError(f"x must have shape [..., {len(self.mean)}], got {list(x.shape)}")
+        return self.layers((x.to(self.mean.dtype) - self.mean) / self.deviation)
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with Path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                about = json.loads(stored[_ABOUT].tobytes())
+                version = about["format_version"]
+                if version == FORMAT_VERSION:
+                    names = [name for name in stored if name != _ABOUT]
+                    return about, {name: torch.from_numpy(stored[name]) for name in names}
+        except (
+            zipfile.BadZipFile,
+            EOFError,
+            KeyError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+        ):
+            raise StorageError(f"{path} is damaged, or is not a saved model") from None
+    raise StorageError(
+        f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"
+    )
