@@ -1,0 +1,136 @@
+"""Puts the scores into words."""
+
+import math
+from typing import Any
+
+LOW, HIGH = 0.75, 1.25  # width ratios that count as the right size
+_WELL_RANKED, _WELL_COVERED = 0.6, 0.8
+
+Run = dict[str, Any]
+
+
+def title(run: Run) -> str:
+    name = run["model"].removesuffix("_reg")
+    if name in ("inner", "outer"):
+        return f"{name} loss" + (f", λ = {run['entropy_weight']:g}" * bool(run["entropy_weight"]))
+    return {"own": "your loss"}.get(name, name)
+
+
+def times(ratio: float) -> str:
+    if not math.isfinite(ratio):
+        return "infinitely many times" if ratio > 0 else "an undefined number of times"
+    return f"{ratio:.0f} times" if 10 <= ratio < 1e6 else f"{ratio:#.2g} times"
+
+
+def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
+    """Whether some evidential model is faithful in the region ``in``, and the findings."""
+    small, large = min(run["n"] for run in runs), max(run["n"] for run in runs)
+    scores: dict[str, dict[int, dict[str, float]]] = {}
+    for run in runs:
+        scores.setdefault(title(run), {})[run["n"]] = run["in"]
+    reference, remedy = scores.pop("reference"), scores.pop("remedy")
+    models = {name: x for name, x in scores.items() if len(x) == 2}  # the others diverged
+    sized = [name for name, x in models.items() if all(map(_right_size, x.values()))]
+    faithful = [n for n in sized if all(x["coverage"] >= _WELL_COVERED for x in models[n].values())]
+
+    sizes = f"with both {small} and {large} training rows"
+    if not models:
+        lines = ["Every evidential model diverged, so none could be judged."]
+    elif faithful:
+        lines = [
+            f"The uncertainty of {len(faithful)} of the {len(models)} evidential models is "
+            f"faithful on this table, {sizes}: {'; '.join(faithful)}."
+        ]
+    elif sized:
+        lines = [
+            f"None of the {len(models)} evidential models is faithful on this table. Some bands "
+            f"have the right width ({'; '.join(sized)}), but they miss the reference."
+        ]
+    else:
+        lines = [
+            f"None of the {len(models)} evidential models is faithful on this table: no band is "
+            f"within 25% of the reference's width {sizes}."
+        ]
+    if "your loss" in models:
+        lines.append(_account("Your loss", models["your loss"], small, large))
+    if models:
+        lines += _findings(models, reference, small, large)
+    lines += _weight(runs, large)
+    lines.append(_account("The remedy, a network fitted to the reference,", remedy, small, large))
+    return bool(faithful), lines
+
+
+def _right_size(scores: dict[str, float]) -> bool:
+    return LOW <= scores["width_ratio"] <= HIGH
+
+
+def _account(name: str, scores: dict[int, dict[str, float]], small: int, large: int) -> str:
+    few, many = scores[small], scores[large]
+    count = _right_size(few) + _right_size(many)
+    verdict = ("at neither size", "at one size only", "at both sizes")[count]
+    return (
+        f"{name} has the right width {verdict}: {times(few['width_ratio'])} the reference's with "
+        f"{small} rows and {times(many['width_ratio'])} with {large}, where its band holds "
+        f"{many['coverage']:.0%} of the reference's predictions."
+    )
+
+
+def _findings(
+    models: dict[str, dict[int, dict[str, float]]],
+    reference: dict[int, dict[str, float]],
+    small: int,
+    large: int,
+) -> list[str]:
+    def of(quantity: str) -> dict[str, float]:
+        values = {name: x[large][quantity] for name, x in models.items()}
+        return {name: x for name, x in values.items() if not math.isnan(x)}
+
+    lines = []
+    if ratios := of("width_ratio"):
+        least, most = (f(ratios, key=ratios.__getitem__) for f in (min, max))
+        lines.append(
+            f"Size: with {large} rows, their 95% bands run from {times(ratios[least])} the "
+            f"reference's width ({least}) to {times(ratios[most])} ({most})."
+        )
+    changes = [_ratio(x[large]["width"], x[small]["width"]) for x in models.values()]
+    if changes := [x for x in changes if not math.isnan(x)]:
+        own = _ratio(reference[large]["width"], reference[small]["width"])
+        lines.append(
+            f"More data: from {small} to {large} rows, the reference's band becomes {times(own)} "
+            f"as wide, and the evidential bands between {times(min(changes))} and "
+            f"{times(max(changes))}."
+        )
+    if ranks := of("rank_agreement"):
+        best = max(ranks, key=ranks.__getitem__)
+        figure = f"rank agreement {ranks[best]:.2f}"
+        if ranks[best] < _WELL_RANKED:
+            lines.append(
+                "Order: none ranks the rows by uncertainty much as the reference does; the best "
+                f"has the {figure} ({best})."
+            )
+        else:
+            size = "is right too" if _right_size(models[best][large]) else "is still wrong"
+            lines.append(
+                f"Order: the {best} ranks the rows by uncertainty much as the reference does "
+                f"({figure}), and its size {size}.".replace("the your", "your")
+            )
+    return lines
+
+
+def _weight(runs: list[Run], n: int) -> list[str]:
+    """What λ alone does to each loss."""
+    effects = []
+    for name in "outer", "inner":
+        own = [run for run in runs if (run["n"], run["model"]) == (n, f"{name}_reg")]
+        if len(own) > 1:
+            weak, strong = (f(own, key=lambda run: run["entropy_weight"]) for f in (min, max))
+            effects.append(
+                f"from λ = {weak['entropy_weight']:g} to {strong['entropy_weight']:g}, the {name} "
+                f"loss's band becomes {times(_ratio(strong['in']['width'], weak['in']['width']))} "
+                "as wide"
+            )
+    return [f"Regulariser: on the same data, {'; '.join(effects)}."] if effects else []
+
+
+def _ratio(a: float, b: float) -> float:
+    return a / b if b else math.nan

@@ -1,0 +1,256 @@
+"""The audit from start to end."""
+
+import math
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from evidential_math._reporting import console, results
+from evidential_math.nn.base import require_size
+from evidential_math.reference import Objective
+
+from . import report
+from .conclusion import Run, conclude, title
+from .networks import Model, Networks, perceptron
+from .remedy import Remedy
+from .scores import Scorer
+from .study import MOST_EPOCHS, Loss, Study, remote, split
+from .table import FEWEST_ROWS, Encoder, Table, clean, is_numeric
+from .tasks import Kind, Task, choose
+
+_PAPER_WEIGHT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """What `audit` found.
+
+    Attributes:
+        results: The content of ``results.json``.
+        remedy: The network that was fitted to the reference of the larger training set.
+    """
+
+    results: dict[str, Any]
+    remedy: Remedy
+
+    @property
+    def conclusion(self) -> str:
+        """The findings in plain language, one a line."""
+        return "\n".join(self.results["conclusion"])
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each n, model, entropy_weight and region, and a column for each quantity."""
+        keys = "n", "model", "entropy_weight", "epochs"
+        return pd.DataFrame(
+            {key: run[key] for key in keys} | {"region": region} | run[region]
+            for run in self.results["runs"]
+            for region in ("in", "out")
+        )
+
+    def write(self, folder: str | os.PathLike[str]) -> None:
+        """Write ``results.json`` and ``report.html``."""
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        results.write(self.results, Path(folder))
+        report.write(self.results, Path(folder))
+
+
+def audit(
+    data: Any,
+    target: Any,
+    *,
+    task: Kind | None = None,
+    model: Model | None = None,
+    loss: Loss | None = None,
+    entropy_weights: Sequence[float] = (0.001, 0.01, 0.1),
+    categorical: Collection[str] = (),
+    ignore: Collection[str] = (),
+    members: int = 100,
+    epochs: int | None = None,
+    learning_rate: float = 2e-3,
+    max_rows: int = 3000,
+    seed: int = 0,
+    device: torch.device | str = "cpu",
+    progress: bool = False,
+) -> Audit:
+    """Ask whether evidential uncertainty is faithful on a table, after Jürgens et al. (2024).
+
+    On the training rows and on a quarter of them, it trains a bootstrap reference, a model for the
+    inner and the outer loss at each λ, and the remedy, and compares them on held-out rows. The
+    bootstrap only approximates their Definition 3.1, which needs fresh data for each network.
+
+    Args:
+        data: A DataFrame, or an array or tensor [N, features], of at least 50 rows. Rows with a
+            missing cell and columns of no use are dropped, and the results list them.
+        target: The name of a column, or N values.
+        task: ``"classification"``, ``"regression"`` or ``"counts"``. By default the target decides.
+        model: ``model(features)`` returns a new float32 module for inputs [N, features], which are
+            standardised or one-hot. It returns hidden features, to which the audit adds its heads,
+            or it ends in a head of `evidential_math.nn`. An evidential head is used as it is, and
+            replaced for the reference. The default has two layers of 32 tanh units.
+        loss: Your own ``loss(q, y)``, such as one of `evidential_math.methods`, which becomes the
+            model ``"own"``. y holds class indices, standardised values or counts.
+        entropy_weights: The positive λ to try, beside 0.
+        categorical: Columns whose numbers are labels.
+        ignore: Columns to leave out.
+        members: Networks in the reference, at least 10.
+        epochs: For all networks. By default each model stops where its own loss on the validation
+            rows is least, within 300 epochs.
+        learning_rate: Adam's.
+        max_rows: The most rows to train on, which bounds the time. They are drawn at random.
+        seed: Decides the split and all training.
+        device: Where the reference and the evidential models are trained.
+        progress: Whether to show a progress bar on stderr.
+
+    Raises:
+        TableError: If the table cannot be used. That is found before anything is trained.
+    """
+    if isinstance(model, torch.nn.Module):
+        raise TypeError("model must be a function that returns a new module, and not be one")
+    for name, value in ("categorical", categorical), ("ignore", ignore):
+        if isinstance(value, str):
+            raise TypeError(f"{name} must be a list of names, got the string {value!r}")
+    if not all(0 < weight < math.inf for weight in entropy_weights):
+        raise ValueError(
+            f"entropy weights must be positive and finite, got {list(entropy_weights)}"
+        )
+    if epochs is not None:
+        require_size("epochs", epochs)
+    require_size("members", members, 10)
+    weights = sorted({float(weight) for weight in entropy_weights})
+
+    table = clean(data, target, categorical, ignore)
+    kind, reason = choose(table.target, task)
+    most = require_size("max_rows", max_rows, FEWEST_ROWS)
+    rows = split(len(table.target), most, require_size("seed", seed, 0))
+    encoder = Encoder.fit(table.features.iloc[rows.training])
+    coding = Task.fit(kind, table.target, table.target.iloc[rows.training])
+    training, validation, held_out = (
+        (encoder(table.features.iloc[part]), coding.encode(table.target.iloc[part]))
+        for part in rows
+    )
+    networks = Networks(model or perceptron, held_out[0].shape[1], coding)
+    outside = remote(held_out[0], training[0])
+
+    losses: list[tuple[str, float | None, Loss]] = [] if loss is None else [("own", None, loss)]
+    for position in "outer", "inner":
+        losses += [(position + "_reg" * (w > 0), w, Objective(position, w)) for w in (0, *weights)]
+    with torch.random.fork_rng([]):  # a model that does not fit the task is refused at once
+        networks.evidential()
+
+    sizes = len(rows.training) // 4, len(rows.training)
+    stages: Iterable[tuple[int, Any]] = [(n, stage) for n in sizes for stage in (None, *losses)]
+    if progress:
+        stages = console.progress(stages, "Auditing", len(sizes) * (len(losses) + 1))
+    runs: list[Run] = []
+    notes = list(table.notes)
+    for n, stage in stages:
+        subset = training[0][:n], training[1][:n]
+        study = Study(
+            networks, subset, validation, held_out[0], epochs, learning_rate, seed, device
+        )
+        if stage is None:
+            trained = study.reference_epochs()
+            reference, distilled = study.reference(members, trained)
+            score = Scorer(coding, reference.samples, held_out[1], outside)
+            runs.append(
+                _run(
+                    n, "reference", None, trained, score.reference(subset[1]), score.reference_width
+                )
+            )
+            with torch.no_grad():
+                runs.append(_run(n, "remedy", None, None, *score(distilled(held_out[0]))))
+            if lost := len(reference.diverged):
+                notes.append(f"With {n} rows, {lost} reference networks diverged and are left out.")
+        elif found := study.evidential(stage[2]):
+            runs.append(_run(n, stage[0], stage[1], found[1], *score(found[0])))
+        else:
+            name = title({"model": stage[0], "entropy_weight": stage[1]})
+            notes.append(f"With {n} rows, one model diverged and is left out: {name}.")
+
+    faithful, conclusion = conclude(runs)
+    shown = min(weights, key=lambda w: abs(math.log(w / _PAPER_WEIGHT)), default=None)
+    document = results.header("audit", seed, str(device))
+    document["versions"]["pandas"] = version("pandas")
+    document |= {
+        "target": table.target.name,
+        "task": kind,
+        "task_reason": reason,
+        "classes": coding.classes,
+        "faithful": faithful,
+        "conclusion": conclusion,
+        "notes": notes + _cautions(runs, kind, epochs, table, len(rows.held_out)),
+        "rows": {name: len(part) for name, part in rows._asdict().items()}
+        | {"complete": len(table.target), "unused": len(table.target) - sum(map(len, rows))},
+        "columns": {
+            name: "numeric" if is_numeric(x) else "categorical"
+            for name, x in table.features.items()
+        },
+        "dropped_rows": table.dropped_rows,
+        "dropped_columns": table.dropped_columns,
+        "settings": {
+            "sizes": list(sizes),
+            "members": members,
+            "epochs": epochs,
+            "learning_rate": learning_rate,
+            "entropy_weights": weights,
+            "summary_entropy_weight": shown,
+            "own_model": model is not None,
+        },
+        "summary": [
+            {"n": run["n"], "model": run["model"], "region": region, "quantity": q, "value": value}
+            for run in runs
+            if run["entropy_weight"] in (None, 0, shown)
+            for region in ("in", "out")
+            for q, value in run[region].items()
+        ],
+        "runs": runs,
+        "held_out": {
+            "rows": [
+                x if isinstance(x, int) else str(x)
+                for x in table.target.index[rows.held_out].tolist()
+            ],
+            "regions": ["out" if far else "in" for far in outside.tolist()],
+        },
+    }
+    return Audit(document, Remedy(distilled, encoder, coding))
+
+
+def _run(
+    n: int, model: str, weight: float | None, epochs: int | None, scores: Any, widths: Tensor
+) -> Run:
+    about = {"n": n, "model": model, "entropy_weight": weight, "epochs": epochs}
+    return about | scores | {"widths": [float(f"{x:.4g}") for x in widths.tolist()]}
+
+
+def _cautions(
+    runs: list[Run], kind: str, epochs: int | None, table: Table, held_out: int
+) -> list[str]:
+    """What weakens the reference as a yardstick."""
+    notes = []
+    reference = [run for run in runs if run["model"] == "reference"][-1]
+    if reference["in"]["error"] >= reference["in"]["baseline_error"]:
+        notes.append(
+            "On the held-out rows the reference networks do no better than a constant, so the "
+            "columns may say little about the target."
+        )
+    if epochs is None and reference["epochs"] == MOST_EPOCHS:
+        notes.append(
+            f"The reference networks were still improving after {MOST_EPOCHS} epochs: try a larger "
+            "--epochs."
+        )
+    if kind == "counts" and reference["in"]["error"] ** 2 > 2 * table.target.mean():
+        notes.append(
+            "The counts vary much more than a Poisson's. The inner loss puts that excess into its "
+            "Gamma, whose width then measures noise that more data would not remove."
+        )
+    if held_out < 50:
+        notes.append(f"Only {held_out} rows are held out, so the scores are rough.")
+    return notes

@@ -1,0 +1,169 @@
+"""Splits the rows, and trains the reference, the evidential models and the remedy."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import evidential_math as em
+from evidential_math.reference import (
+    Distilled,
+    Ensemble,
+    Objective,
+    Plan,
+    Reference,
+    bootstrap,
+    distil,
+    train_ensembles,
+)
+
+from .networks import Networks
+
+Loss = Callable[[Any, Tensor], Tensor]
+MOST_EPOCHS = 300
+_RECORD_EVERY = 5
+_BATCHES = 20  # in an epoch: with a fixed batch size, Adam's own noise would not shrink with n
+_PILOTS = 5
+_MOST_HELD_OUT, _MOST_VALIDATION = 250, 500
+_TRANSFER = 3000  # inputs at which the remedy learns the reference, beside the training rows
+
+
+class Split(NamedTuple):
+    """Positions of rows."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    held_out: np.ndarray
+
+
+def split(rows: int, most_training: int, seed: int) -> Split:
+    """At random, and by their number alone: a quarter are held out, and 15% validate."""
+    order = np.random.default_rng(seed).permutation(rows)
+    held_out, validation = min(rows // 4, _MOST_HELD_OUT), min(rows * 3 // 20, _MOST_VALIDATION)
+    test, check, rest = np.split(order, [held_out, held_out + validation])
+    return Split(rest[:most_training], check, test)
+
+
+def remote(held_out: Tensor, training: Tensor) -> Tensor:
+    """Marks the quarter of the held-out rows that are farthest from their 5 nearest neighbours."""
+    distance = torch.cdist(held_out.double(), training.double())
+    near = distance.topk(5, largest=False).values.mean(1)
+    # Rows that have exact twins are ordered by their mean distance to all.
+    order = np.lexsort((distance.mean(1).numpy(), near.round(decimals=5).numpy()))
+    outside = torch.zeros(len(held_out), dtype=torch.bool)
+    outside[order[-(len(order) // 4) :]] = True
+    return outside
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The training runs on one training set. ``epochs`` of None leaves them to the validation."""
+
+    networks: Networks
+    training: tuple[Tensor, Tensor]
+    validation: tuple[Tensor, Tensor]
+    held_out: Tensor
+    epochs: int | None
+    learning_rate: float
+    seed: int
+    device: torch.device | str
+
+    def reference_epochs(self) -> int:
+        """Where a few bootstrap members do best on the validation rows."""
+        if self.epochs is not None:
+            return self.epochs
+        x, y = self.validation
+        pilots = self._train(
+            self.networks.first_order,
+            bootstrap(*self.training),
+            x,
+            members=_PILOTS,
+            epochs=MOST_EPOCHS,
+            record_every=_RECORD_EVERY,
+            read=lambda p: {"loss": Objective()(p, y.to(self.device))},
+        )
+        losses = pilots.history["loss"].mean(-1).nan_to_num(math.inf, math.inf)
+        return pilots.epochs[int(losses.median(0).values.argmin())]
+
+    def reference(self, members: int, epochs: int) -> tuple[Reference, Distilled]:
+        """The bootstrap at the held-out rows, and the remedy, which never sees those rows."""
+        transfer, count = self._transfer(), len(self.held_out)
+        ensemble = self._train(
+            self.networks.first_order,
+            bootstrap(*self.training),
+            torch.cat([self.held_out, transfer]),
+            members=members,
+            epochs=epochs,
+        )
+        samples = {name: x[:, -1] for name, x in ensemble.history.items()}
+        lost = ensemble.diverged.clone()
+        for x in samples.values():
+            lost |= ~x.isfinite().flatten(1).all(1)
+        if lost.sum() > members / 2:
+            raise ValueError(
+                f"{int(lost.sum())} of {members} reference networks diverged or overflowed: look "
+                "for extreme values in the table, or lower the learning rate"
+            )
+        taught = Reference({name: x[~lost, count:] for name, x in samples.items()})
+        with warnings.catch_warnings():  # a made-up input without spread is of no interest
+            warnings.filterwarnings("ignore", r"\d+ of \d+ inputs are left out", RuntimeWarning)
+            remedy = distil(taught, transfer, seed=self.seed, steps=2000)
+        held_out = {name: x[~lost, :count] for name, x in samples.items()}
+        return Reference(held_out, tuple(lost.nonzero().flatten().tolist())), remedy
+
+    def evidential(self, loss: Loss) -> tuple[em.Family, int] | None:
+        """The prediction at the held-out rows and its epoch, or None if the model diverged."""
+        (x, y), count = self.validation, len(self.held_out)
+        with torch.random.fork_rng([]), torch.no_grad():
+            family = type(self.networks.evidential().eval()(x[:2]))
+        ensemble = self._train(
+            self.networks.evidential,
+            lambda _: self.training,
+            torch.cat([self.held_out, x]),
+            loss=loss,
+            members=1,
+            epochs=self.epochs or MOST_EPOCHS,
+            record_every=None if self.epochs else _RECORD_EVERY,
+        )
+
+        def prediction(record: int, rows: slice) -> Any:
+            parameters = {name: p[0, record, rows] for name, p in ensemble.history.items()}
+            return family(**parameters, validate_args=True)
+
+        losses = {}
+        for record in range(len(ensemble.epochs)):
+            try:
+                prediction(record, slice(count))
+                q = prediction(record, slice(count, None))
+            except ValueError:  # some parameter is no longer positive and finite
+                continue
+            with torch.random.fork_rng([]), torch.no_grad():
+                torch.default_generator.manual_seed(self.seed)
+                if math.isfinite(value := float(loss(q, y).mean())):
+                    losses[record] = value
+        if not losses:
+            return None
+        best = min(losses, key=losses.__getitem__)
+        return prediction(best, slice(count)), ensemble.epochs[best]
+
+    def _transfer(self) -> Tensor:
+        """The training rows and made-up ones around them, since members differ between the rows."""
+        x, rng = self.training[0], np.random.default_rng([self.seed, 1])
+        start, ahead, behind = x[torch.from_numpy(rng.integers(len(x), size=(3, _TRANSFER)))]
+        share = torch.from_numpy(rng.uniform(0, 0.5, (_TRANSFER, 1))).float()
+        return torch.cat([x, start + share * (ahead - behind)])
+
+    def _train(self, *parts: Any, **options: Any) -> Ensemble:
+        plan = Plan(
+            *parts,
+            seed=self.seed,
+            learning_rate=self.learning_rate,
+            batch_size=max(8, math.ceil(len(self.training[0]) / _BATCHES)),
+            **options,
+        )
+        return train_ensembles({"audit": plan}, device=self.device)["audit"]
