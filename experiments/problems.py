@@ -66,6 +66,12 @@ class Problem:
         """A ``sample_data`` of n rows, x [n, 1] and y [n, ...], that depend on its rng alone."""
         return partial(self._draw, n)
 
+    def implied_optimum(self, entropy_weight: float) -> em.Family:
+        """`implied_optimum` on the grid's part in the training region, from 20000 labels each."""
+        x = self.grid[self.inside, 0].expand(20_000, -1)
+        labels = _observe(self.law(x), np.random.default_rng(0))
+        return em.implied_optimum(self.family, labels, entropy_weight=entropy_weight)
+
     def first_order(self) -> torch.nn.Sequential:
         """A new network that predicts θ."""
         return self._network(self.first_head)

@@ -1,0 +1,175 @@
+"""The 95% bands of the reference and of the four second-order models: Figures 2 and 5."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from evidential_math.reference import Ensemble, chance_distance, compare
+
+from . import drawing
+from .base import LEVEL, MODELS, Design, Findings
+
+_SYMBOLS = {"probs": "θ", "rate": "θ", "mean": "μ", "variance": "σ²"}
+_COLUMNS = {
+    "Width": ("in", "width"),
+    "Width ratio": ("in", "width_ratio"),
+    "W₁": ("in", "w1"),
+    "Centred W₁": ("in", "centred_w1"),
+    "Coverage": ("in", "coverage"),
+    "RMSE": ("in", "rmse"),
+    "Width outside": ("out", "width"),
+    "W₁ outside": ("out", "w1"),
+}
+
+
+class _Band(NamedTuple):
+    low: Tensor
+    mean: Tensor
+    high: Tensor
+
+
+class _Row(NamedTuple):
+    """A row of panels shows one coordinate of one part of θ, for one N."""
+
+    n: int
+    part: str
+    coordinate: int | None
+
+    def of(self, x: Tensor) -> Tensor:
+        return x if self.coordinate is None else x[..., self.coordinate]
+
+    @property
+    def symbol(self) -> str:
+        index = "" if self.coordinate is None else f"$_{{{self.coordinate + 1}}}$"
+        return _SYMBOLS[self.part].replace("²", "") + index + "²" * (self.part == "variance")
+
+
+class Bands(Design):
+    def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings:
+        findings, sizes = Findings(), self.protocol.sizes
+        self._truth = {
+            k: x for k, x in self.problem.truth(self.problem.grid).items() if k in _SYMBOLS
+        }
+        self._bands: dict[tuple[int, str, str], _Band] = {}
+        for part in self._truth:
+            for n in sizes:
+                self._measure(findings, ensembles, n, part)
+            self._tabulate(findings, part)
+
+        coordinates = [
+            (part, i)
+            for part, x in self._truth.items()
+            for i in (range(x.shape[1]) if x.dim() > 1 else [None])
+        ]
+        if len(coordinates) == 1:
+            findings.figures[self.name] = self._draw([_Row(n, *coordinates[0]) for n in sizes])
+        else:
+            for n in sizes:
+                findings.figures[f"{self.name}-{n}"] = self._draw(
+                    [_Row(n, *c) for c in coordinates]
+                )
+        return findings
+
+    def _measure(
+        self, findings: Findings, ensembles: Mapping[str, Ensemble], n: int, part: str
+    ) -> None:
+        samples = ensembles[self.path(n, "reference")].predictions[part].double()
+        low, high = samples.quantile(samples.new_tensor([1 - LEVEL, 1 + LEVEL]) / 2, 0)
+        reference = _Band(low, samples.mean(0), high)
+        for model in MODELS:
+            if model == "reference":
+                band, pointwise = reference, {"chance_w1": chance_distance(samples)}
+            else:
+                marginal = self.averaged(ensembles[self.path(n, model)]).marginals()[part]
+                bottom, top = marginal.interval(LEVEL)
+                band, found = (
+                    _Band(bottom, marginal.mean, top),
+                    compare(samples, marginal, level=LEVEL),
+                )
+                pointwise = {
+                    name: getattr(found, name) for name in ("w1", "centred_w1", "coverage")
+                }
+            self._bands[n, model, part] = band
+            pointwise = {"width": band.high - band.low, "mean": band.mean} | pointwise
+            for region, mask in self.regions():
+                values = {name: x[mask].mean() for name, x in pointwise.items()}
+                values["width_ratio"] = values["width"] / (high - low)[mask].mean()
+                values["rmse"] = (band.mean - self._truth[part])[mask].square().mean().sqrt()
+                findings.record(n, model, region, {_named(part, k): x for k, x in values.items()})
+
+    def _tabulate(self, findings: Findings, part: str) -> None:
+        def cell(n: int, model: str, region: str, quantity: str) -> str:
+            if (model, quantity) == ("reference", "w1"):
+                quantity = "chance_w1"
+            return findings.cell(n=n, model=model, region=region, quantity=_named(part, quantity))
+
+        findings.tabulate(
+            f"{_SYMBOLS[part]}: means over the training region, and outside it. "
+            "The reference's W₁ is that of chance.",
+            ["Model", "N", *_COLUMNS],
+            (
+                [self.label(model), str(n), *(cell(n, model, *key) for key in _COLUMNS.values())]
+                for model in MODELS
+                for n in self.protocol.sizes
+            ),
+        )
+
+    def _draw(self, rows: list[_Row]) -> Figure:
+        figure, grid = drawing.panels(len(rows), len(MODELS), sharey="row")
+        for row, line in zip(rows, grid, strict=True):
+            for model, axes in zip(MODELS, line, strict=True):
+                self._panel(axes, row, model)
+            line[0].set(ylabel=f"{row.symbol},  N = {row.n}", **_scale(row, self._truth))
+            self._scatter(line[0], row)
+        for model, top, bottom in zip(MODELS, grid[0], grid[-1], strict=True):
+            top.set_title(self.label(model))
+            bottom.set_xlabel("x")
+        drawing.legend(figure)
+        return figure
+
+    def _panel(self, axes: Axes, row: _Row, model: str) -> None:
+        x = self.problem.grid[:, 0]
+        low, mean, high = map(row.of, self._bands[row.n, model, row.part])
+        own = (drawing.GREY, "reference") if model == "reference" else (drawing.PURPLE, "model")
+        axes.plot(x, row.of(self._truth[row.part]), "--", color=drawing.GREEN, label="Truth")
+        axes.plot(x, mean, color=drawing.BLUE, lw=1, label="Mean")
+        label = f"{LEVEL:.0%} band of the {own[1]}"
+        axes.fill_between(x, low, high, color=own[0], alpha=0.35, lw=0, label=label)
+        drawing.shade_outside(axes, self.problem)
+        width = (high - low)[self.problem.inside].mean()
+        note = "diverged" if mean.isnan().all() else f"width {width:.2g}"
+        height = 0.9 if row.part in ("mean", "rate") else 0.1
+        axes.text(0.05, height, note, size=8, transform=axes.transAxes)
+
+    def _scatter(self, axes: Axes, row: _Row) -> None:
+        """One training set, on the scale of the parameter that is its mean."""
+        if row.part == "variance":
+            return
+        x, y = self.protocol.data(row.n, self.seed)
+        y = y == row.coordinate if row.part == "probs" and row.coordinate is not None else row.of(y)
+        axes.plot(
+            x, y, ".", color="black", ms=2, mew=0, alpha=0.6, zorder=0.5, label="One data set"
+        )
+
+
+def _named(part: str, quantity: str) -> str:
+    """Regression has two parts of θ, and the plain names go to the mean."""
+    return f"variance_{quantity}" if part == "variance" else quantity
+
+
+def _scale(row: _Row, truth: dict[str, Tensor]) -> dict[str, Any]:
+    """Limits from the truth, since a band may grow without bound where there are no data."""
+    low, high = map(float, torch.aminmax(row.of(truth[row.part])))
+    if row.part == "variance":
+        return {"yscale": "log", "ylim": (low / 50, high * 200)}
+    margin = max(0.1 * (high - low), 1.5)
+    limits = {
+        "probs": (-0.03, 1.03),
+        "rate": (-0.4, 2 * high),
+        "mean": (low - margin, high + margin),
+    }
+    return {"ylim": limits[row.part]}

@@ -1,0 +1,116 @@
+"""What a study is: some plans, and what it makes of their ensembles."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from evidential_math.families.base import Family
+from evidential_math.reference import Ensemble, Plan
+
+from .protocol import Protocol
+
+LEVEL = 0.95
+MODELS = {
+    "reference": "Reference",
+    "outer": "Outer",
+    "outer_reg": "Outer, regularised",
+    "inner": "Inner",
+    "inner_reg": "Inner, regularised",
+}
+REGIONS = {"in": "Training region", "out": "Outside it"}
+
+
+@dataclass
+class Findings:
+    """The rows of the summary, tables of some of them, and the figures by the stem of a file."""
+
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    figures: dict[str, Figure] = field(default_factory=dict)
+
+    def record(
+        self, n: int | None, model: str, region: str, values: Mapping[str, Any], **keys: Any
+    ) -> None:
+        for quantity, value in values.items():
+            row = {"n": n, "model": model, "region": region, "quantity": quantity}
+            self.rows.append(row | {"value": float(value)} | keys)
+
+    def cell(self, **keys: Any) -> str:
+        """The value of the row with these keys, to three digits; empty if there is none."""
+        found = [row["value"] for row in self.rows if keys.items() <= row.items()]
+        return number(found[0]) if found else ""
+
+    def tabulate(self, caption: str, header: list[str], rows: Iterable[list[str]]) -> None:
+        self.tables.append({"caption": caption, "header": header, "rows": list(rows)})
+
+
+class Design(ABC):
+    """A kind of study, set up for one protocol and seed.
+
+    Plans of the same name are the same ensemble, in whichever study: it is trained once.
+    """
+
+    def __init__(self, name: str, protocol: Protocol, seed: int) -> None:
+        self.name, self.protocol, self.seed = name, protocol, seed
+        self.problem = protocol.problem
+
+    def plans(self) -> dict[str, Plan]:
+        """By default, the reference and the four second-order models for each N."""
+        plans = {}
+        for n in self.protocol.sizes:
+            plans[self.path(n, "reference")] = self.protocol.reference(n, self.seed)
+            for model, objective in self.protocol.objectives.items():
+                plans[self.path(n, model)] = self.protocol.second_order(objective, n, self.seed)
+        return plans
+
+    @abstractmethod
+    def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings: ...
+
+    def path(self, n: int, model: str) -> str:
+        return f"{self.name}/n{n}/{model}"
+
+    def label(self, model: str) -> str:
+        objective = self.protocol.objectives.get(model)
+        if objective is None or not objective.entropy_weight:
+            return MODELS[model]
+        return f"{objective.kind.title()}, λ = {objective.entropy_weight:g}"
+
+    def regions(self) -> Iterator[tuple[str, Tensor]]:
+        """Masks of the grid. It may have no point outside the training region."""
+        inside = self.problem.inside
+        yield "in", inside
+        if not inside.all():
+            yield "out", ~inside
+
+    def runs(self, ensemble: Ensemble) -> Family:
+        """A second-order model's predictions, with the runs on axis 0."""
+        return self._family({name: x.double() for name, x in ensemble.predictions.items()})
+
+    def averaged(self, ensemble: Ensemble) -> Family:
+        """The prediction whose parameters are the means over the runs; NaN if all diverged."""
+        return self._family({name: x.double().mean(0) for name, x in ensemble.predictions.items()})
+
+    def _family(self, parameters: dict[str, Tensor]) -> Family:
+        # Far from the data a parameter may have overflowed, which the results then show.
+        return self.problem.family(**parameters, validate_args=False)
+
+
+@dataclass(frozen=True)
+class Study:
+    """An entry of the catalogue: a design, and its protocol under each preset."""
+
+    design: type[Design]
+    protocols: Mapping[str, Protocol]
+    title: str
+    description: str
+
+
+def number(value: float) -> str:
+    """Three significant digits, in plain notation from 0.0001 to 100000."""
+    if 100 <= abs(value) < 1e5:
+        return f"{value:.0f}"
+    return f"{value:#.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
