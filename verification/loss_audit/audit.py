@@ -17,12 +17,20 @@ from evidential_math._reporting import results
 from . import laws, minimiser, propriety, report, stability
 from .charts import CHARTS, DECADE, Gaussian
 from .finding import Finding, power
-from .landscape import Landscape, profile, survey
+from .landscape import Landscape, Section, survey
 from .noise import Noise
 from .risk import Risk
 from .subject import LossError, Subject, told
 
 _SHORT = {"nig": em.NormalInverseGamma, "niw": em.NormalInverseWishart}
+_RANDOM = (
+    "The loss is erratic, as when it samples or keeps a state, and that would hide the small "
+    "slopes that decide this. Audit its expectation instead."
+)
+_DETACHED = (
+    "The loss's gradient is not the derivative of its value, as after `detach()`, so training "
+    "does not minimise its risk."
+)
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,6 @@ def audit_loss(
     labels = laws.DEFAULTS[kind] if labels is None else labels
     if not isinstance(labels, str | Distribution):
         raise ValueError(f"labels must be a text or a distribution, got a {type(labels).__name__}")
-    setting = {"loss": _name(loss), "family": kind.__name__, "labels": str(labels)}
 
     with (
         torch.random.fork_rng(devices=[]),
@@ -123,8 +130,15 @@ def audit_loss(
         chart = CHARTS[kind](kind, law, alpha_min)
         risk = Risk(Subject(_instance(loss), chart, random), chart, law)
         findings, plots = _examine(risk, random)
-    setting_: dict[str, Any] = {"alpha_min": alpha_min, "batch_size": risk.size, "seed": seed}
-    return LossAudit(findings, setting | setting_, plots)
+    setting = {
+        "loss": _name(loss),
+        "family": kind.__name__,
+        "labels": str(labels),
+        "alpha_min": alpha_min,
+        "batch_size": risk.size,
+        "seed": seed,
+    }
+    return LossAudit(findings, setting, plots)
 
 
 def _examine(
@@ -133,14 +147,8 @@ def _examine(
     questions = ("identifiable", "collapses", "bounded", "depends_on_n", "proper")
     plots, twins = {}, risk.chart.twins()
     noise = None if risk.subject.random else Noise(risk, random)
-    if noise is None or not _has_true_gradient(risk, noise, random):
-        reason = (
-            "The same call gives different results, because the loss samples or keeps a state, "
-            "and that would hide the small slopes that decide this. Audit its expectation instead."
-            if noise is None
-            else "The loss's gradient is not the derivative of its value, as after `detach()`, so "
-            "training does not minimise its risk."
-        )
+    if noise is None or noise.swamps or not _has_true_gradient(risk, noise, random):
+        reason = _RANDOM if noise is None or noise.swamps else _DETACHED
         findings = dict.fromkeys(questions, Finding(None, reason, [], "Nothing was searched."))
     else:
         land = survey(risk, noise, random)
@@ -178,9 +186,9 @@ def _searched(risk: Risk, noise: Noise, land: Landscape) -> str:
     )
     cut = noise.high.min() < 11.5 * DECADE
     return (
-        f"{land.starts} descents and {land.rays.tried} rays, with {ranges}, and the predictive free."
-        + " Beyond that, the loss's rounding error in float64 would hide a collapse." * bool(cut)
-    )
+        f"{land.starts} descents and {land.rays.tried} rays, with {ranges}, and any predictive, "
+        "wherever the loss is finite."
+    ) + " Above that, the loss's own rounding error in float64 would hide a collapse." * bool(cut)
 
 
 def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]:
@@ -189,7 +197,7 @@ def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]
     for axis, name in enumerate(risk.chart.evidence):
         centre = float(np.clip(land.best[axis], 2 * DECADE, 4 * DECADE))
         positions = centre + DECADE * np.arange(-3, 2.1, 0.5)
-        x = profile(risk, noise, land.best, axis, positions).x
+        x = Section(risk, noise, axis).profile(land.best, positions).x
         excess = risk.values(x) - land.value
         excess[np.abs(excess) <= noise.of_value(x, excess + land.value)] = 0
         curve = [math.exp(position) for position in x[:, axis]], excess.tolist()

@@ -166,9 +166,13 @@ class Gaussian(Chart):
         return {"loc": loc, "kappa": nu, "df": 2 * alpha + (size - 1), "scale_tril": tril}
 
     def spreads(self, x: Array) -> Array:
-        """The scale of μ's Student-t law, and β/α^(3/2) for σ²: unlike variances, both exist."""
+        """The scale of μ's Student-t law, and β/α^(3/2) for σ²: unlike variances, both exist.
+
+        Below α = 1 the tails matter more than the scale: quantiles of σ² grow as 2^(1/α).
+        """
         nu, alpha = np.exp(x[..., 0]), self.alpha_min + np.exp(x[..., 1])
         square = np.exp(x[..., self._squares]).mean(-1) / (1 + nu)
+        square = square * 2 ** np.clip(1 / alpha - 1, 0, 900)
         return np.stack([np.sqrt(square), square * nu / np.sqrt(alpha)], -1)
 
     def twins(self) -> Array:

@@ -26,15 +26,15 @@ class Ends(NamedTuple):
     error: Array
 
 
-def descend(risk: Risk, noise: Noise, starts: Array, held: Array | None = None) -> Ends:
-    """Descend within the noise's box. ``held`` is 1 for the coordinates that must not move.
+def descend(risk: Risk, noise: Noise, starts: Array, held: tuple[int, ...] = ()) -> Ends:
+    """Descend within the noise's box. The coordinates ``held`` do not move.
 
     Each coordinate has a radius that bounds its step, and shrinks when it oscillates. At a kink,
     such as that of |y − γ|, this brings one coordinate to rest and leaves the others their steps.
     """
     x = np.clip(starts, noise.low, noise.high)
     size = x.shape[-1]
-    fixed = np.zeros(x.shape, bool) if held is None else held > 0
+    fixed = np.isin(np.arange(size), held)
     stencil = _STEP * np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)])
     radius, last = np.ones_like(x), np.zeros_like(x)
     streak = np.zeros_like(x)
@@ -56,18 +56,20 @@ def descend(risk: Risk, noise: Noise, starts: Array, held: Array | None = None) 
         bound = noise.of_gradient(x[i], magnitude[defined, 0])
         pressed = np.where(gradient[i] > 0, x[i] <= noise.low, x[i] >= noise.high)
         slope = np.where(np.abs(gradient[i]) > bound, gradient[i], 0)
-        step = _newton(hessian, slope, bound, radius[i], fixed[i] | pressed)
+        at_kink = radius[i] < _SHORTEST
+        step = _newton(hessian, slope, bound, radius[i], fixed | pressed | at_kink)
 
         turned = (step * last[i] < 0) & (np.abs(step) > np.maximum(0.2 * np.abs(last[i]), 1e-9))
         streak[i] = np.where(step * last[i] > 0, streak[i] + 1, 0)
-        grown = np.minimum(np.where(streak[i] > 1, 2, 1) * radius[i], _LONGEST)
+        hindered = (streak[i] > 1) & (np.abs(step) > 0.25 * radius[i])
+        grown = np.minimum(np.where(hindered, 2, 1) * radius[i], _LONGEST)
         radius[i] = np.where(turned, np.minimum(radius[i] / 3, 3 * np.abs(step)), grown)
         # On an exponential slope every Newton step has the same length: take several at once.
         steady = (streak[i] > 2) & (np.abs(step) > 0.25) & (np.abs(step) > 0.3 * np.abs(last[i]))
         step = np.where(steady.any(-1, keepdims=True), 2 * step, step)
         step = np.clip(step, -radius[i], radius[i])
 
-        settled = ((np.abs(step) < 1e-11) | (radius[i] < _SHORTEST)).all(-1)
+        settled = (np.abs(step) < 1e-11).all(-1)
         residual = (np.abs(hessian) @ np.abs(step)[..., None])[..., 0]
         error[i[settled]] = (bound + residual)[settled]
         i, step = i[~settled], step[~settled]
@@ -79,7 +81,7 @@ def descend(risk: Risk, noise: Noise, starts: Array, held: Array | None = None) 
 
 
 def _newton(hessian: Array, slope: Array, bound: Array, radius: Array, fixed: Array) -> Array:
-    """−(|H| + diag(|g|/radius))⁻¹g over the free coordinates, where |H| has no negative curvature."""
+    """−(|H| + diag(|g|/radius))⁻¹g over the free coordinates; |H| has H's curvatures, unsigned."""
     free, unit = np.logical_not(fixed), np.eye(slope.shape[-1])
     damping = np.abs(slope) / radius + bound / _STEP
     units = np.sqrt(np.abs(hessian.diagonal(0, 1, 2)) + damping)

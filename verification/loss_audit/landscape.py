@@ -33,9 +33,6 @@ class Profile(NamedTuple):
         signs = np.sign(self.slope) * (np.abs(self.slope) > self.error)
         return np.where(np.isfinite(self.error), signs, np.nan)
 
-    def at(self, index: object) -> "Profile":
-        return Profile(*(column[index] for column in self))  # type: ignore[index]
-
 
 @dataclass(frozen=True)
 class Course:
@@ -62,6 +59,7 @@ class Landscape:
     rival: Array | None
     rays: rays.Search
     starts: int
+    stationary: bool
 
     def having(self, *kinds: str) -> list[Course]:
         return [course for course in self.courses if course.kind in kinds]
@@ -95,13 +93,24 @@ def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
         courses = [Course("unclear", axis) for axis in range(len(chart.axes))]
     else:
         courses = _courses(risk, noise, x[best], values[best])
-    return Landscape(x[best], float(values[best]), courses, rival, falling, len(x))
+    level = settled[best] and (np.abs(ends.gradient) <= ends.error + 1e-9 * noise.scale)[best].all()
+    return Landscape(x[best], float(values[best]), courses, rival, falling, len(x), bool(level))
 
 
-def profile(risk: Risk, noise: Noise, origin: Array, axes: object, positions: Array) -> Profile:
-    held = np.eye(len(origin))[np.broadcast_to(np.asarray(axes), positions.shape)]
-    ends = descend(risk, noise, np.where(held > 0, positions[:, None], origin), held)
-    return Profile(ends.x, ends.gradient[held > 0], 4 * ends.error[held > 0])
+@dataclass(frozen=True)
+class Section:
+    """The profile of a risk along one coordinate, with some others ``held`` where they are."""
+
+    risk: Risk
+    noise: Noise
+    axis: int
+    held: tuple[int, ...] = ()
+
+    def profile(self, origin: Array, positions: Array) -> Profile:
+        x = np.tile(origin, (len(positions), 1))
+        x[:, self.axis] = positions
+        ends = descend(self.risk, self.noise, x, (self.axis, *self.held))
+        return Profile(ends.x, ends.gradient[:, self.axis], 4 * ends.error[:, self.axis])
 
 
 def _lowest(noise: Noise, x: Array, values: Array) -> int:
@@ -114,31 +123,34 @@ def _lowest(noise: Noise, x: Array, values: Array) -> int:
 
 
 def _courses(risk: Risk, noise: Noise, best: Array, value: float) -> list[Course]:
-    size = len(best)
-    axes, sides = np.repeat(np.arange(size), 2), np.tile([-1, 1], size)
-    wanted = best[axes] + NEIGHBOUR * sides
-    near = profile(risk, noise, best, axes, wanted)
-    gain = risk.values(near.x) - value
-    tolerance = noise.of_value(near.x, gain + value) + noise.of_value(best, np.array(value))
-    inside = (noise.low[axes] <= wanted) & (wanted <= noise.high[axes])
-    rises = inside & ((gain > tolerance) | ((near.signs == sides) & (gain > -tolerance)))
-    rises &= np.isfinite(near.error)
-    courses = []
-    for axis in range(size):
-        own = axes == axis
-        if (gain < -4 * tolerance)[own].any() and inside[own].all():
-            courses.append(Course("unclear", axis))  # the descent had stalled
-        elif rises[own].all():
-            courses.append(Course("minimum", axis))
-        else:
-            courses.append(_course(risk, noise, best, axis))
-    return courses
+    """A coordinate that leads along a valley is held from then on, so that it is found once."""
+    courses, held = [], []
+    inside = (noise.low + NEIGHBOUR <= best) & (best <= noise.high - NEIGHBOUR)
+    for axis in map(int, np.argsort(inside, kind="stable")):
+        section, sides = Section(risk, noise, axis, tuple(held)), np.array([-1, 1])
+        if inside[axis]:
+            near = section.profile(best, best[axis] + NEIGHBOUR * sides)
+            gain = risk.values(near.x) - value
+            tolerance = 2 * noise.of_value(near.x, gain + value)
+            rises = (gain > tolerance) | ((near.signs == sides) & (gain > -tolerance))
+            if (gain < -4 * tolerance).any():  # the descent had stalled
+                courses.append(Course("unclear", axis))
+                continue
+            if rises.all() and np.isfinite(near.error).all():
+                courses.append(Course("minimum", axis))
+                continue
+        courses.append(_course(section, best))
+        held.append(axis)
+    return sorted(courses, key=lambda course: course.axis)
 
 
-def _course(risk: Risk, noise: Noise, best: Array, axis: int) -> Course:
+def _course(section: Section, best: Array) -> Course:
     """Read the whole profile of a coordinate along which the risk does not rise both ways."""
+    risk, noise, axis = section.risk, section.noise, section.axis
     positions = np.arange(noise.low[axis], noise.high[axis] + 1e-6, DECADE)
-    whole = profile(risk, noise, best, axis, positions)
+    whole = section.profile(best, positions)
+    if all(risk.chart.distance(point, best) < _SAME for point in whole.x):
+        return Course("minimum", axis)  # the member is at its bound, whatever this coordinate is
     signs = whole.signs
     # The level stretch around the best point lies strictly between these two stations.
     left = max(np.flatnonzero((positions < best[axis] - 1e-6) & (signs != 0)), default=-1)
@@ -146,15 +158,15 @@ def _course(risk: Risk, noise: Noise, best: Array, axis: int) -> Course:
     walls = [(i, side) for i, side in ((left, -1), (right, 1)) if 0 <= i < len(signs)]
     level = whole.x[left + 1 : right][signs[left + 1 : right] == 0]
 
-    if len(level) > 0 and all(_abrupt(risk, noise, whole, axis, *wall) for wall in walls):
+    if len(level) > 0 and all(_abrupt(section, whole, *wall) for wall in walls):
         return _flat(risk, noise, best, axis, level)
     if len(walls) != 1 or signs[walls[0][0]] != walls[0][1]:
         return Course("unclear", axis)
     way = -walls[0][1]
-    return _way_out(risk, noise, whole.at(slice(None, None, way)), axis, way)
+    return _way_out(risk, noise, Profile(*(column[::way] for column in whole)), axis, way)
 
 
-def _abrupt(risk: Risk, noise: Noise, whole: Profile, axis: int, wall: int, side: int) -> bool:
+def _abrupt(section: Section, whole: Profile, wall: int, side: int) -> bool:
     """Whether a slope ends at a plateau, as behind a clamp, rather than fading into the noise."""
     inner = wall - side
     if not 0 <= inner < len(whole.x) or whole.signs[inner] != 0:
@@ -163,8 +175,7 @@ def _abrupt(risk: Risk, noise: Noise, whole: Profile, axis: int, wall: int, side
         return True
     if abs(whole.slope[wall]) < 1e4 * whole.error[inner]:
         return False
-    positions = np.linspace(whole.x[wall, axis], whole.x[inner, axis], 24)
-    fine = profile(risk, noise, whole.x[wall], axis, positions)
+    fine = section.profile(whole.x[wall], np.linspace(*whole.x[[wall, inner], section.axis], 24))
     steep = np.flatnonzero(np.abs(fine.signs) == 1)
     return len(steep) > 0 and abs(fine.slope[steep[-1]]) > 1e3 * fine.error[steep[-1]]
 
@@ -193,10 +204,12 @@ def _way_out(risk: Risk, noise: Noise, outward: Profile, axis: int, way: int) ->
     last = resolved[-3:]
     first, second, third = slopes[last]
     x = outward.x[last]
-    if third > 0.8 * second or second > 0.8 * first:
+    # A slope such as that of exp(−evidence) may vanish from one decade to the next.
+    vanished = (outward.error[last[-1] + 1 :][:1] < 1e-4 * third).any() or third < 1e-4 * second
+    if not vanished and (third > 0.8 * second or second > 0.8 * first):
         return Course("falls", axis, x)
     limit = third - (third - second) ** 2 / (third - 2 * second + first)  # Aitken's extrapolation
-    if abs(limit) > 0.1 * third + outward.error[last[-1]]:
+    if not vanished and abs(limit) > 0.1 * third + outward.error[last[-1]]:
         return Course("falls" if limit > 0 else "beyond", axis, x)
     # A guard such as ln(x + 1e-8) tilts a flat direction, by too little to call it a descent.
     ordinary = falling[way * outward.x[falling, axis] > -1e-6]

@@ -51,8 +51,10 @@ class Law:
         """
         owed, mode, filled = self.weights.copy(), int(self.weights.argmax()), 0.0
         batches = []
-        while (mass := owed.sum()) > 1e-14:
-            counts = np.floor(size * owed / mass + 1e-9).astype(int)
+        while owed.sum() > 1e-14:
+            turn = np.where(np.argsort(np.argsort(-owed)) < size // 2, owed, 0)  # as many as fit
+            mass = turn.sum()
+            counts = np.floor(size * turn / mass + 1e-9).astype(int)
             owed = np.maximum(owed - mass * counts / size, 0)
             gaps = size - counts.sum()
             counts[mode] += gaps
@@ -178,6 +180,10 @@ def _vectors(law: Distribution, size: int = 50) -> Law:
 
     draws = law.sample(torch.Size([400 * size])).double()
     standard, root = whitened(draws)
-    chosen = standard[standard.norm(dim=-1).argsort()[200::400]]
+    ranks = 400 * torch.arange(size) + torch.randint(180, 220, (4000, size))
+    choices = standard[standard.norm(dim=-1).argsort()[ranks]]
+    # The choice that needs the least moving keeps the law's tails best.
+    second = choices.mT @ choices / size - torch.eye(draws.shape[-1])
+    chosen = choices[(choices.mean(1).square().sum(-1) + second.square().sum((1, 2))).argmin()]
     labels = draws.mean(0) + whitened(chosen)[0] @ root.T
     return _normalised(labels, labels.new_ones(size), draws.mean(0), draws.std(0))

@@ -110,7 +110,11 @@ def bounded(risk: Risk, land: Landscape) -> Finding:
         )
         return Finding(False, summary, witnesses(risk, _WAY, ray.x))
     witness = witnesses(risk, ["the lowest point found"], land.best[None])
-    if land.rays.unclear or land.having("falls", "unclear"):
+    if (
+        land.rays.unclear
+        or land.having("falls")
+        or (land.having("unclear") and not land.stationary)
+    ):
         return Finding(None, "The search could not tell whether the risk levels off.", witness)
     verb = "has the minimum" if land.attained else "levels off near"
     return Finding(True, f"The risk {verb} {land.value:.6g}, and no ray falls on.", witness)

@@ -41,6 +41,8 @@ class Noise:
         self._errors = []
         for axis in range(len(chart.evidence)):
             rough = _measure(risk, chart, axis, random)
+            # Many a loss is undefined at low evidence. A descent finds that border by itself.
+            rough[:_ORDINARY][np.isinf(rough[:_ORDINARY])] = 0
             below = np.maximum.accumulate(rough[_ORDINARY::-1])[:0:-1]
             rough = np.concatenate([below, np.maximum.accumulate(rough[_ORDINARY:])])
             usable = np.isfinite(rough) & (
@@ -50,6 +52,11 @@ class Noise:
             self.low[axis], self.high[axis] = DECADE * _POWERS[usable][[0, -1]]
             floor = _EPSILON * self.scale
             self._errors.append(np.log(_MARGIN * np.nan_to_num(rough, posinf=1e100) + floor))
+
+    @property
+    def swamps(self) -> bool:
+        """Whether the risk is too rough to follow even at ordinary evidence."""
+        return max(errors[_ORDINARY] for errors in self._errors) > math.log(1e-3 * self.scale)
 
     def times(self, factor: float) -> "Noise":
         """The noise of a multiple of the risk."""

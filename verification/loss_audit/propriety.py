@@ -2,8 +2,6 @@
 
 import numpy as np
 
-import evidential_math as em
-
 from . import laws
 from .descent import descend
 from .finding import Finding, witnesses
@@ -41,7 +39,6 @@ def by_twins(risk: Risk, twins: Array) -> Finding:
 def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
     """For the Gamma family, whose predictive does determine the member."""
     chart = risk.chart
-    assert chart.family is em.Gamma
     truths = np.log(np.array(_TRUTHS) / [1, float(chart.law.centre)])
     searched = "Three truths, with means from 0.8 to 6; each risk over the same range as above."
     # The fixed sample of a coupled loss is too coarse to have the truth as its exact minimiser.

@@ -14,8 +14,9 @@ from .laws import Array
 from .noise import Noise, roughness
 from .risk import Risk
 
-_FARTHEST, _MOST_EVIDENCE = 100 * DECADE, 16 * DECADE
-_TRIED = 12
+_NEAREST, _FARTHEST = 5 * DECADE, 100 * DECADE  # where a ray may end
+_MOST_EVIDENCE = 16 * DECADE
+_FOLLOWED = 48
 
 
 class Ray(NamedTuple):
@@ -61,14 +62,14 @@ def search(risk: Risk, noise: Noise, best: Array, random: np.random.Generator) -
         found = np.flatnonzero(steady & (to_dirac == kind))
         # The simplest first: few coordinates that move, and a constant slope.
         order = np.lexsort((np.abs(far / near - 1)[found].round(2), np.abs(way[found]).sum(-1)))
-        for i in found[order][: 4 * _TRIED]:
+        for i in found[order][:_FOLLOWED]:
             verdict = _follow(risk, edge[i], way[i], kind)
             if isinstance(verdict, Ray):
                 falling.append(verdict)
                 break
             unclear |= verdict is None
         else:
-            unclear |= len(found) > 4 * _TRIED
+            unclear |= len(found) > _FOLLOWED
     return Search(falling, len(way), unclear)
 
 
@@ -90,7 +91,7 @@ def _follow(risk: Risk, edge: Array, way: Array, to_dirac: bool) -> Ray | bool |
 
 
 def _judge(risk: Risk, x: Array, slopes: list[float], to_dirac: bool) -> Ray | bool | None:
-    if len(slopes) < 3:
+    if len(slopes) < 3 or np.abs(x[-1]).max() < _NEAREST:
         return None
     if slopes[-2] >= 0 or slopes[-1] > 0.5 * slopes[-2]:
         return False

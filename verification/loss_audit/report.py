@@ -19,7 +19,7 @@ _FAULTS = {
     "bounded": "It has no minimum, so what a model learns depends on where training stops.",
     "collapses": "The longer a model trains on it, the less epistemic uncertainty it reports.",
     "identifiable": "It leaves the epistemic uncertainty, or another part of q, to chance.",
-    "depends_on_n": "The size of the uncertainty that it gives does not reflect the amount of data.",
+    "depends_on_n": "The size of its uncertainty does not reflect the amount of data.",
     "proper": "It would not recover a true second-order distribution, even from unlimited data.",
     "stable": "Its arithmetic fails at high evidence.",
 }

@@ -26,6 +26,7 @@ class Risk:
     def __init__(self, subject: Subject, chart: Chart, law: Law, size: int | None = None) -> None:
         self.subject, self.chart, self.law = subject, chart, law
         self.size = size or (SAMPLE if subject.coupled else BATCH)
+        self._each_call = self.size if subject.counts else LARGEST_BATCH
         self._labels, self._weights = law.labels, torch.from_numpy(law.weights)
         if subject.coupled:
             self._labels = law.labels[law.sample(SAMPLE).repeat(self.size // SAMPLE)]
@@ -42,7 +43,7 @@ class Risk:
 
     def _examples(self, x: Array) -> tuple[Tensor, list[Tensor]]:
         """The coordinates of every example, and the loss of each batch of them."""
-        labels, size = len(self._labels), self.size if self.subject.counts else LARGEST_BATCH
+        labels, size = len(self._labels), self._each_call
         total = len(x) * labels
         index = torch.arange(total + (-total % size if self.subject.counts else 0)) % total
         points = torch.tensor(x)[index // labels].requires_grad_()
@@ -58,9 +59,7 @@ class Risk:
 
     def _gradients(self, x: Array) -> Array:
         points, outputs = self._examples(x)
-        sizes = [
-            len(part) for part in points.split(self.size if self.subject.counts else LARGEST_BATCH)
-        ]
+        sizes = [len(part) for part in points.split(self._each_call)]
         total = torch.stack([n * out.mean() for n, out in zip(sizes, outputs, strict=True)]).sum()
         if not (self.subject.per_example or total.isfinite()):
             raise LossError("the loss is not finite")
@@ -74,8 +73,8 @@ class Risk:
             return self._weighted(torch.cat(self._examples(x)[1]), len(x)).numpy()
         if self.subject.coupled:
             return torch.stack(self._examples(x)[1]).detach().double().numpy()
-        size = max(self.size, 2 * len(self._labels)) if not self.subject.counts else self.size
-        batches, values = self.law.batches(size), []
+        size, values = self.size, []
+        batches = self.law.batches(size)
         for point in torch.tensor(x, requires_grad=True):
             shared = self.chart.parameters(point)
             parameters = {name: p.expand(size, *p.shape).contiguous() for name, p in shared.items()}

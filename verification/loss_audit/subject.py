@@ -92,7 +92,7 @@ class Subject:
         except (Exception, SystemExit) as error:
             raise LossError(
                 f"the loss raised {told(error)} (q was a {self.family.__name__} of batch shape "
-                f"[{len(y)}], and y had shape {list(y.shape)} and dtype {y.dtype})"
+                f"[{len(y)}] in {dtype}, and y had shape {list(y.shape)} and dtype {y.dtype})"
             ) from error
         if not isinstance(output, Tensor):
             kind = type(output).__name__

@@ -1,0 +1,91 @@
+"""Audits every objective of `evidential_math.methods`, and rewrites the table in the manual."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from evidential_math.verification.loss_audit import audit_loss
+from rich.console import Console
+from rich.progress import track
+
+import evidential_math as em
+
+PAGE = Path(__file__).parent.parent / "docs" / "audit-loss.md"
+WORDS = {True: "yes", False: "no", None: "–"}
+HEAVY = "student-t:5"
+
+# What the calls below may name. An out-of-distribution input has parameters of its own, so its
+# term is a constant here.
+NAMES = vars(em.methods) | {
+    "torch": torch,
+    "flat": em.Dirichlet([1.0, 1.0, 1.0]),
+    "wide": em.NormalInverseWishart([0.0, 0.0], 0.01, 4.01, 4.01 * torch.eye(2)),
+    "zeros": lambda y: torch.zeros(len(y)),
+}
+
+
+class Row(NamedTuple):
+    method: str
+    family: str
+    arguments: str = ""
+    labels: str | None = None
+    alpha_min: float | None = None
+
+
+ROWS = [
+    Row("Sensoy2018()", "dirichlet", "epoch=0", alpha_min=1),
+    Row("Sensoy2018()", "dirichlet", "epoch=10", alpha_min=1),
+    Row("Malinin2018()", "dirichlet", "ood=flat"),
+    Row("Malinin2019()", "dirichlet", "ood=flat"),
+    Row("Huseljic2020(ood_weight=0.05)", "dirichlet", "ood=flat", alpha_min=1),
+    Row("Charpentier2020()", "dirichlet", alpha_min=1),
+    Row("Tsiligkaridis2021(p=4, regularizer_weight=0.5, diagonal=True)", "dirichlet", alpha_min=1),
+    Row("Kopetzki2021(regularizer_weight=0.1)", "dirichlet", alpha_min=1),
+    Row("Bao2021()", "dirichlet", "epoch=0", alpha_min=1),
+    Row("Bao2021()", "dirichlet", "epoch=50", alpha_min=1),
+    Row("Kotelevskii2023()", "dirichlet", "log_evidence=zeros(y)", alpha_min=1),
+    Row("Charpentier2022()", "gamma"),
+    Row("Charpentier2022()", "nig", labels=HEAVY),
+    Row("Amini2020()", "nig", labels=HEAVY),
+    Row("Liu2021(mae_weight=1, regularizer_weight=0.01)", "nig", labels=HEAVY),
+    Row("Oh2022()", "nig", labels=HEAVY),
+    Row("Pandey2023()", "nig", "distance=zeros(y)", HEAVY),
+    Row("Meinert2023(power=1)", "nig", labels=HEAVY),
+    Row("Meinert2023(power=2)", "nig", labels=HEAVY),
+    Row(
+        "Malinin2020(target_mean=[0, 0], target_variance=[1, 1])", "niw", "ood=wide, step=0", HEAVY
+    ),
+    Row("MeinertLavin2021()", "niw", labels=HEAVY),
+]
+LEFT_OUT = {"Ma2021"}  # it takes a sequence of predictions, not one q
+
+
+def audit(row: Row):
+    """The text in the table is the code that runs, so the two cannot differ."""
+    method = eval(row.method, NAMES)
+    loss = eval(f"lambda q, y: method(q, y, {row.arguments})", NAMES | {"method": method})
+    return audit_loss(loss, row.family, labels=row.labels, alpha_min=row.alpha_min)
+
+
+def line(row: Row) -> str:
+    result = audit(row)
+    called = f"`{row.method}`" + (f" with `{row.arguments}`" if row.arguments else "")
+    family = row.family + (", a ≥ 1" if row.alpha_min else "")
+    unique = result.findings["identifiable"]
+    spread = f"{unique.witness[0]['spread']:.2g}" if unique.answer else ""
+    return f"| {' | '.join([called, family, *map(WORDS.get, result.answers.values()), spread])} |"
+
+
+def main() -> None:
+    columns = "identifiable | collapses | bounded | depends_on_n | proper | stable | spread"
+    lines = [f"| Objective | Family | {columns} |", "|---" * 9 + "|"]
+    lines += map(line, track(ROWS, "Auditing", console=Console(stderr=True)))
+    table = "\n".join(lines) + "\n"
+    print(table)
+    page = PAGE.read_text("utf-8")
+    PAGE.write_text(re.sub(r"^\| Objective .*\n(\|.*\n)*", table, page, flags=re.M), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
