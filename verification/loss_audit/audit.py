@@ -1,7 +1,6 @@
 """Puts the six questions to a loss."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -195,18 +194,17 @@ def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]
     """For each kind of evidence, the lowest risk at each amount of it."""
     panels = []
     for axis, name in enumerate(risk.chart.evidence):
-        centre = float(np.clip(land.best[axis], 2 * DECADE, 4 * DECADE))
-        positions = centre + DECADE * np.arange(-3, 2.1, 0.5)
+        centre = float(np.clip(land.best[axis], 0, 3 * DECADE))
+        positions = centre + DECADE * np.arange(-2.75, 3, 0.5)
         x = Section(risk, noise, axis).profile(land.best, positions).x
         excess = risk.values(x) - land.value
         excess[np.abs(excess) <= noise.of_value(x, excess + land.value)] = 0
-        curve = [math.exp(position) for position in x[:, axis]], excess.tolist()
         panels.append(
             {
-                "curves": {"risk": curve},
+                "curves": {"risk": (np.exp(x[:, axis]).tolist(), excess.tolist())},
                 "x_label": name,
                 "y_label": "risk − lowest risk",
-                "log": "x",
+                "log": "xy" if (excess > 0).all() else "x",
             }
         )
     return panels

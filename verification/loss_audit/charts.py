@@ -28,7 +28,8 @@ class Chart:
     signed: tuple[str, ...] = ()  # the parameters that are not positive
 
     def __init__(self, family: type[em.Family], law: Law, alpha_min: float) -> None:
-        self.family, self.law, self.alpha_min = family, law, alpha_min
+        self.family: Any = family  # each has a constructor of its own
+        self.law, self.alpha_min = law, alpha_min
         self.alpha = f"α − {alpha_min:g}" if alpha_min else "α"
 
     @property

@@ -8,6 +8,7 @@ away, and ignore a constant.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .laws import Array
 from .noise import Noise
@@ -80,10 +81,12 @@ def descend(risk: Risk, noise: Noise, starts: Array, held: tuple[int, ...] = ())
     return Ends(x, gradient, error)
 
 
-def _newton(hessian: Array, slope: Array, bound: Array, radius: Array, fixed: Array) -> Array:
+def _newton(
+    hessian: Array, slope: Array, bound: Array, radius: Array, fixed: NDArray[np.bool_]
+) -> Array:
     """−(|H| + diag(|g|/radius))⁻¹g over the free coordinates; |H| has H's curvatures, unsigned."""
     free, unit = np.logical_not(fixed), np.eye(slope.shape[-1])
-    damping = np.abs(slope) / radius + bound / _STEP
+    damping = np.abs(slope) / radius + bound / (5 * _STEP)  # the second is the Hessian's noise
     units = np.sqrt(np.abs(hessian.diagonal(0, 1, 2)) + damping)
     weight = free / units  # curvatures differ by up to 1e12, and this evens them out
     curvatures, basis = np.linalg.eigh(hessian * weight[:, None] * weight[..., None])

@@ -83,7 +83,7 @@ def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
     best = _lowest(noise, x, values)
     falling = rays.search(risk, noise, x[best], random)
 
-    settled = np.isfinite(ends.error).all(-1)
+    settled = np.isfinite(ends.error.sum(-1))
     tolerance = noise.of_value(x, values)
     # Noise is no tie: only points that are resolved about as well as the best can rival it.
     tied = settled & (np.abs(values - values[best]) <= tolerance[best])
@@ -124,7 +124,8 @@ def _lowest(noise: Noise, x: Array, values: Array) -> int:
 
 def _courses(risk: Risk, noise: Noise, best: Array, value: float) -> list[Course]:
     """A coordinate that leads along a valley is held from then on, so that it is found once."""
-    courses, held = [], []
+    courses = []
+    held: list[int] = []
     inside = (noise.low + NEIGHBOUR <= best) & (best <= noise.high - NEIGHBOUR)
     for axis in map(int, np.argsort(inside, kind="stable")):
         section, sides = Section(risk, noise, axis, tuple(held)), np.array([-1, 1])
@@ -155,7 +156,7 @@ def _course(section: Section, best: Array) -> Course:
     # The level stretch around the best point lies strictly between these two stations.
     left = max(np.flatnonzero((positions < best[axis] - 1e-6) & (signs != 0)), default=-1)
     right = min(np.flatnonzero((positions > best[axis] + 1e-6) & (signs != 0)), default=len(signs))
-    walls = [(i, side) for i, side in ((left, -1), (right, 1)) if 0 <= i < len(signs)]
+    walls = [(int(i), side) for i, side in ((left, -1), (right, 1)) if 0 <= i < len(signs)]
     level = whole.x[left + 1 : right][signs[left + 1 : right] == 0]
 
     if len(level) > 0 and all(_abrupt(section, whole, *wall) for wall in walls):
@@ -175,7 +176,8 @@ def _abrupt(section: Section, whole: Profile, wall: int, side: int) -> bool:
         return True
     if abs(whole.slope[wall]) < 1e4 * whole.error[inner]:
         return False
-    fine = section.profile(whole.x[wall], np.linspace(*whole.x[[wall, inner], section.axis], 24))
+    start, stop = whole.x[[wall, inner], section.axis]
+    fine = section.profile(whole.x[wall], np.linspace(start, stop, 24))
     steep = np.flatnonzero(np.abs(fine.signs) == 1)
     return len(steep) > 0 and abs(fine.slope[steep[-1]]) > 1e3 * fine.error[steep[-1]]
 

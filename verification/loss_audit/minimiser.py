@@ -117,7 +117,9 @@ def bounded(risk: Risk, land: Landscape) -> Finding:
     ):
         return Finding(None, "The search could not tell whether the risk levels off.", witness)
     verb = "has the minimum" if land.attained else "levels off near"
-    return Finding(True, f"The risk {verb} {land.value:.6g}, and no ray falls on.", witness)
+    return Finding(
+        True, f"The risk {verb} {land.value:.6g}, and falls without end along no ray.", witness
+    )
 
 
 def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:

@@ -29,6 +29,10 @@ def conclusion(findings: dict[str, Any]) -> list[str]:
     """What the answers mean for someone who trains with the loss."""
     answers = {question: finding["answer"] for question, finding in findings.items()}
     faults = [text for q, text in _FAULTS.items() if answers[q] is (not QUESTIONS[q][1])]
+    if (answers["identifiable"], answers["collapses"], answers["bounded"]) == (None, False, True):
+        faults.insert(
+            0, "Its lowest risk is never reached, so parameters drift as training goes on."
+        )
     undecided = [question for question, answer in answers.items() if answer is None]
     return (faults or ["No fault was found."]) + [f"Undecided: {', '.join(undecided)}."] * bool(
         undecided

@@ -22,7 +22,7 @@ def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, 
     axes = len(chart.evidence)
     # Each kind of evidence alone, and all together.
     raised = np.unique(np.concatenate([np.eye(axes), np.ones((1, axes))]), axis=0).repeat(2, 0)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for power in _POWERS:
         evidence = random.uniform(2, 3, raised.shape) * 10.0 ** (power * raised)
         found = [_compare(risk, x) for x in torch.tensor(chart.scatter(evidence, random))]
@@ -48,8 +48,10 @@ def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, 
         return Finding(None, summary, [], searched), {}
     wrong = [row for row in rows if row["error"] > TOLERANCE and not subject.random]
     if wrong and math.isfinite(wrong[0]["error"]):
+        first = wrong[0]
         summary = (
-            f"At {wrong[0]['role']}, float32 is off by {wrong[0]['error']:.2g} of the loss's size."
+            f"At {first['role']}, the {first['part']} has a relative error of "
+            f"{first['error']:.2g} in float32."
         )
         summary += f" {failure}" if broken else " Results at higher evidence cannot be trusted."
         return Finding(False, summary, [wrong[0], *(broken[:1] or wrong[1:][-1:])], searched), plot
@@ -90,7 +92,8 @@ def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
         size = max(risk.subject.scale, float(exact.abs().max()))
         size += float((moved - exact).abs().max()) / TOLERANCE
         errors.append(float((single - exact).abs().max()) / size)
-    return row | {"error": max(errors)}
+    parts = ["value", *(f"gradient in {name}" for name in rounded)]
+    return row | {"error": max(errors), "part": parts[int(np.argmax(errors))]}
 
 
 def _evaluate(
