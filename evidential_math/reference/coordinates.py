@@ -86,14 +86,17 @@ def coordinates(family: str, samples: Mapping[str, Tensor]) -> Coordinates:
         log_mean, log_total = _class_moments(family, theta["probs"])
         log_total = log_total.unsqueeze(-1)
         return _joined(
-            [(log_mean, _relative(log_mean + log_total)), (log_total, _SPREAD)],
+            [(log_mean, _logit_deviation(log_mean, log_total)), (log_total, _SPREAD)],
             lambda mean, total: [mean + total],
         )
     theta = {name: x.reshape(*x.shape[:2], -1) for name, x in theta.items()}
     if family == "Beta":
         log_mean, log_total = _class_moments(family, theta["probs"])
         return _joined(
-            [*((x, _relative(x + log_total)) for x in log_mean.unbind(-1)), (log_total, _SPREAD)],
+            [
+                *((x, _logit_deviation(x, log_total)) for x in log_mean.unbind(-1)),
+                (log_total, _SPREAD),
+            ],
             lambda one, zero, total: [one + total, zero + total],
         )
     if family == "Gamma":
@@ -151,6 +154,11 @@ def _multivariate(mean: Tensor, covariance: Tensor) -> Coordinates:
 def _relative(log_shape: Tensor) -> Tensor:
     """The standard deviation of a Gamma variable over its mean, up to 1."""
     return (-log_shape / 2).exp().clamp(max=1)
+
+
+def _logit_deviation(log_mean: Tensor, log_total: Tensor) -> Tensor:
+    """1/√(Sp(1 − p)), up to 1."""
+    return _relative(log_total + log_mean + (-log_mean.expm1()).log())
 
 
 def _joined(

@@ -12,14 +12,15 @@ Run = dict[str, Any]
 def title(run: Run) -> str:
     name = run["model"].removesuffix("_reg")
     if name in ("inner", "outer"):
-        return f"{name} loss" + (f", λ = {run['entropy_weight']:g}" * bool(run["entropy_weight"]))
+        weight = run["entropy_weight"]
+        return f"{name} loss, λ = {weight:g}" if weight else f"{name} loss"
     return {"own": "your loss"}.get(name, name)
 
 
 def times(ratio: float) -> str:
     if not math.isfinite(ratio):
         return "infinitely many times" if ratio > 0 else "an undefined number of times"
-    return f"{ratio:.0f} times" if 10 <= ratio < 1e6 else f"{ratio:#.2g} times"
+    return f"{ratio:.0f} times" if 9.95 <= ratio < 1e6 else f"{ratio:#.2g} times"
 
 
 def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
@@ -111,14 +112,14 @@ def _findings(
         else:
             size = "is right too" if _right_size(models[best][large]) else "is still wrong"
             lines.append(
-                f"Order: the {best} ranks the rows by uncertainty much as the reference does "
-                f"({figure}), and its size {size}.".replace("the your", "your")
+                f"Order: the best model ranks the rows by uncertainty much as the reference does "
+                f"({best}; {figure}), and its size {size}."
             )
     return lines
 
 
 def _weight(runs: list[Run], n: int) -> list[str]:
-    """What λ alone does to each loss."""
+    """What λ does to each loss."""
     effects = []
     for name in "outer", "inner":
         own = [run for run in runs if (run["n"], run["model"]) == (n, f"{name}_reg")]

@@ -31,12 +31,12 @@ def announce(document: dict[str, Any], folder: Path, as_json: bool) -> None:
     columns = {"Width": "width", "Ratio": "width_ratio", "W1": "w1"}
     columns |= {"Coverage": "coverage", "Rank": "rank_agreement"}
     table = Table("Rows", "Model (region in)", box=None, pad_edge=False)
-    for heading in columns:
+    for heading in *columns, "Epochs":
         table.add_column(heading, justify="right")
     for run in document["runs"]:
         cells = (_number(run["in"].get(quantity)) for quantity in columns.values())
-        table.add_row(str(run["n"]), title(run), *cells)
-    opening = Text("\n".join([*document["conclusion"], _CAVEAT, ""]))
+        table.add_row(str(run["n"]), title(run), *cells, str(run["epochs"] or ""))
+    opening = Text("\n- ".join([*document["conclusion"], _CAVEAT]) + "\n")
     lines = [*account(document), *document["notes"]]
     console.announce(document, Group(opening, table), lines, folder, as_json)
 
@@ -70,7 +70,7 @@ def account(document: dict[str, Any]) -> list[str]:
 def _number(x: float | None) -> str:
     if x is None or math.isnan(x):
         return "" if x is None else "–"
-    return "∞" if x == math.inf else f"{x:.0f}" if 100 <= abs(x) < 1e6 else f"{x:#.3g}"
+    return "∞" if x == math.inf else f"{x:.0f}" if 99.95 <= abs(x) < 1e6 else f"{x:#.3g}"
 
 
 def _colour(run: Run) -> str:

@@ -17,12 +17,13 @@ from evidential_math.nn.base import require_size
 from evidential_math.reference import Objective
 
 from . import report
+from .cautions import cautions
 from .conclusion import Run, conclude, title
 from .networks import Model, Networks, perceptron
 from .remedy import Remedy
 from .scores import Scorer
-from .study import MOST_EPOCHS, Loss, Study, remote, split
-from .table import FEWEST_ROWS, Encoder, Table, clean, is_numeric
+from .study import Loss, Study, remote, split
+from .table import FEWEST_ROWS, Encoder, clean, is_numeric
 from .tasks import Kind, Task, choose
 
 _PAPER_WEIGHT = 0.01
@@ -121,6 +122,8 @@ def audit(
         raise ValueError(
             f"entropy weights must be positive and finite, got {list(entropy_weights)}"
         )
+    if not 0 < learning_rate < math.inf:
+        raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
     if epochs is not None:
         require_size("epochs", epochs)
     require_size("members", members, 10)
@@ -142,8 +145,7 @@ def audit(
     losses: list[tuple[str, float | None, Loss]] = [] if loss is None else [("own", None, loss)]
     for position in "outer", "inner":
         losses += [(position + "_reg" * (w > 0), w, Objective(position, w)) for w in (0, *weights)]
-    with torch.random.fork_rng([]):  # a model that does not fit the task is refused at once
-        networks.evidential()
+    _try_out(networks, loss, *validation)
 
     sizes = len(rows.training) // 4, len(rows.training)
     stages: Iterable[tuple[int, Any]] = [(n, stage) for n in sizes for stage in (None, *losses)]
@@ -186,7 +188,7 @@ def audit(
         "classes": coding.classes,
         "faithful": faithful,
         "conclusion": conclusion,
-        "notes": notes + _cautions(runs, kind, epochs, table, len(rows.held_out)),
+        "notes": notes + cautions(runs, epochs is None, coding, len(rows.held_out)),
         "rows": {name: len(part) for name, part in rows._asdict().items()}
         | {"complete": len(table.target), "unused": len(table.target) - sum(map(len, rows))},
         "columns": {
@@ -223,34 +225,22 @@ def audit(
     return Audit(document, Remedy(distilled, encoder, coding))
 
 
+def _try_out(networks: Networks, loss: Loss | None, x: Tensor, y: Tensor) -> None:
+    """Refuse a model or a loss that does not fit, before anything is trained."""
+    with torch.random.fork_rng([]), torch.enable_grad():
+        q = networks.evidential().eval()(x)
+        if loss is None:
+            return
+        value = loss(q, y)
+    if not isinstance(value, Tensor) or value.shape not in ((), y.shape):
+        got = f"shape {list(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
+        raise ValueError(f"loss must return a scalar tensor or {len(y)} values, got {got}")
+    if not value.requires_grad and not torch.is_inference_mode_enabled():
+        raise ValueError("loss returns a value without a gradient")
+
+
 def _run(
     n: int, model: str, weight: float | None, epochs: int | None, scores: Any, widths: Tensor
 ) -> Run:
     about = {"n": n, "model": model, "entropy_weight": weight, "epochs": epochs}
     return about | scores | {"widths": [float(f"{x:.4g}") for x in widths.tolist()]}
-
-
-def _cautions(
-    runs: list[Run], kind: str, epochs: int | None, table: Table, held_out: int
-) -> list[str]:
-    """What weakens the reference as a yardstick."""
-    notes = []
-    reference = [run for run in runs if run["model"] == "reference"][-1]
-    if reference["in"]["error"] >= reference["in"]["baseline_error"]:
-        notes.append(
-            "On the held-out rows the reference networks do no better than a constant, so the "
-            "columns may say little about the target."
-        )
-    if epochs is None and reference["epochs"] == MOST_EPOCHS:
-        notes.append(
-            f"The reference networks were still improving after {MOST_EPOCHS} epochs: try a larger "
-            "--epochs."
-        )
-    if kind == "counts" and reference["in"]["error"] ** 2 > 2 * table.target.mean():
-        notes.append(
-            "The counts vary much more than a Poisson's. The inner loss puts that excess into its "
-            "Gamma, whose width then measures noise that more data would not remove."
-        )
-    if held_out < 50:
-        notes.append(f"Only {held_out} rows are held out, so the scores are rough.")
-    return notes

@@ -57,6 +57,7 @@ class Scorer:
     def __call__(self, q: Any) -> tuple[Scores, Tensor]:
         """The scores, and the width at each row."""
         p = [getattr(q, name).double() for name in q.arg_constraints]
+        family: Any
         if self._task.classes:
             a = torch.stack(p[::-1], -1) if isinstance(q, em.Beta) else p[0]
             centre, family = a, em.Beta

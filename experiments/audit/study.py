@@ -21,14 +21,16 @@ from evidential_math.reference import (
     distil,
     train_ensembles,
 )
+from evidential_math.reference.shards import _one_thread
 
 from .networks import Networks
 
 Loss = Callable[[Any, Tensor], Tensor]
 MOST_EPOCHS = 300
-_RECORD_EVERY = 5
+RECORD_EVERY = 5
 _BATCHES = 20  # in an epoch: with a fixed batch size, Adam's own noise would not shrink with n
 _PILOTS = 5
+_REMEDY_STEPS = 2000
 _MOST_HELD_OUT, _MOST_VALIDATION = 250, 500
 _TRANSFER = 3000  # inputs at which the remedy learns the reference, beside the training rows
 
@@ -84,7 +86,7 @@ class Study:
             x,
             members=_PILOTS,
             epochs=MOST_EPOCHS,
-            record_every=_RECORD_EVERY,
+            record_every=RECORD_EVERY,
             read=lambda p: {"loss": Objective()(p, y.to(self.device))},
         )
         losses = pilots.history["loss"].mean(-1).nan_to_num(math.inf, math.inf)
@@ -110,9 +112,11 @@ class Study:
                 "for extreme values in the table, or lower the learning rate"
             )
         taught = Reference({name: x[~lost, count:] for name, x in samples.items()})
-        with warnings.catch_warnings():  # a made-up input without spread is of no interest
+        # One thread, as for the ensembles, so that the result is the same on any number of cores.
+        with _one_thread(), warnings.catch_warnings():
+            # A made-up input without spread is of no interest.
             warnings.filterwarnings("ignore", r"\d+ of \d+ inputs are left out", RuntimeWarning)
-            remedy = distil(taught, transfer, seed=self.seed, steps=2000)
+            remedy = distil(taught, transfer, seed=self.seed, steps=_REMEDY_STEPS)
         held_out = {name: x[~lost, :count] for name, x in samples.items()}
         return Reference(held_out, tuple(lost.nonzero().flatten().tolist())), remedy
 
@@ -128,7 +132,7 @@ class Study:
             loss=loss,
             members=1,
             epochs=self.epochs or MOST_EPOCHS,
-            record_every=None if self.epochs else _RECORD_EVERY,
+            record_every=None if self.epochs else RECORD_EVERY,
         )
 
         def prediction(record: int, rows: slice) -> Any:
@@ -156,14 +160,20 @@ class Study:
         x, rng = self.training[0], np.random.default_rng([self.seed, 1])
         start, ahead, behind = x[torch.from_numpy(rng.integers(len(x), size=(3, _TRANSFER)))]
         share = torch.from_numpy(rng.uniform(0, 0.5, (_TRANSFER, 1))).float()
-        return torch.cat([x, start + share * (ahead - behind)])
+        # Repeated, so that a few real rows are not outweighed: new rows often equal them.
+        repeats = max(1, _TRANSFER // (2 * len(x)))
+        return torch.cat([*[x] * repeats, start + share * (ahead - behind)])
 
     def _train(self, *parts: Any, **options: Any) -> Ensemble:
+        rows = len(self.training[0])
+        batch_size = max(8, math.ceil(rows / _BATCHES))
+        while rows % batch_size == 1:  # batch normalisation cannot train on one row
+            batch_size += 1
         plan = Plan(
             *parts,
             seed=self.seed,
             learning_rate=self.learning_rate,
-            batch_size=max(8, math.ceil(len(self.training[0]) / _BATCHES)),
+            batch_size=batch_size,
             **options,
         )
         return train_ensembles({"audit": plan}, device=self.device)["audit"]

@@ -77,7 +77,7 @@ def clean(data: Any, target: Any, categorical: Collection[Any], ignore: Collecti
         name = str(target)
         require_columns(frame, [name])
     else:
-        values = target.numpy(force=True) if isinstance(target, Tensor) else target
+        values: Any = target.numpy(force=True) if isinstance(target, Tensor) else target
         if np.shape(values) not in ((len(frame),), (len(frame), 1)):
             raise TableError(f"target must have shape [{len(frame)}], got {list(np.shape(values))}")
         indexed = isinstance(data, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame)
@@ -150,6 +150,11 @@ def _doubts(frame: pd.DataFrame, target: str) -> list[str]:
                     f"In {name!r}, {blanks.iloc[0]!r} counts as a label. If it stands for no "
                     "value, name it in --missing."
                 )
+        elif (far := _far_off(column)).any():
+            notes.append(
+                f"{name!r} is {column[far].iloc[0]:g} in row {column.index[far][0]}, far from all "
+                "usual values. If that stands for no value, name it in --missing."
+            )
         elif name != target and (np.diff(np.sort(column)) == 1).all():
             notes.append(f"{name!r} numbers the rows. If it is an identifier, name it in --ignore.")
     if (copies := int(frame.duplicated().sum())) > len(frame) / 20:
@@ -157,6 +162,12 @@ def _doubts(frame: pd.DataFrame, target: str) -> list[str]:
             f"{copies} rows repeat another, so some held-out rows have a twin in training."
         )
     return notes
+
+
+def _far_off(column: pd.Series) -> pd.Series:
+    """Values such as 999999, which would squeeze all others together once standardised."""
+    low, middle, high = column.quantile([0.1, 0.5, 0.9])
+    return ((column - middle).abs() > 100 * (high - low)) & (high > low)
 
 
 @dataclass(frozen=True)
