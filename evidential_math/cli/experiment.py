@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from ..reference import StorageError
 from ._options import BadInput, Device, Json, Seed, load, usable
 
 
@@ -41,10 +40,6 @@ def experiment(
     as_json: Json = False,
 ) -> None:
     """Run the paper's experiments, or others like them, and draw their figures."""
-    try:
-        load("experiments.studies.catalogue").select(names)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="NAME") from None
     out = out or Path(f"evidential-results/experiment-{preset}")
     try:
         document = load("experiments.studies").run_experiment(
@@ -57,6 +52,6 @@ def experiment(
             scheduler=scheduler,
             progress=True,
         )
-    except (FloatingPointError, ImportError, StorageError) as error:
+    except (FloatingPointError, ImportError, ValueError) as error:
         raise BadInput(str(error)) from None
     load("experiments.studies.report").announce(document, out, as_json)

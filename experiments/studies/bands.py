@@ -11,7 +11,7 @@ from torch import Tensor
 from evidential_math.reference import Ensemble, chance_distance, compare
 
 from . import drawing
-from .base import LEVEL, MODELS, Design, Findings
+from .base import LEVEL, MODELS, Design, Findings, number
 
 _SYMBOLS = {"probs": "θ", "rate": "θ", "mean": "μ", "variance": "σ²"}
 _COLUMNS = {
@@ -38,14 +38,16 @@ class _Row(NamedTuple):
     n: int
     part: str
     coordinate: int | None
+    error: bool = False  # the truth is subtracted
 
     def of(self, x: Tensor) -> Tensor:
         return x if self.coordinate is None else x[..., self.coordinate]
 
     @property
     def symbol(self) -> str:
+        letter, *power = _SYMBOLS[self.part]
         index = "" if self.coordinate is None else f"$_{{{self.coordinate + 1}}}$"
-        return _SYMBOLS[self.part].replace("²", "") + index + "²" * (self.part == "variance")
+        return "".join([letter, index, *power, " − truth" * self.error])
 
 
 class Bands(Design):
@@ -60,11 +62,13 @@ class Bands(Design):
                 self._measure(findings, ensembles, n, part)
             self._tabulate(findings, part)
 
-        coordinates = [
+        coordinates: list[Any] = [
             (part, i)
             for part, x in self._truth.items()
             for i in (range(x.shape[1]) if x.dim() > 1 else [None])
         ]
+        if ("mean", None) in coordinates:  # on the scale of x³, a band is thinner than a line
+            coordinates.insert(1, ("mean", None, True))
         if len(coordinates) == 1:
             findings.figures[self.name] = self._draw([_Row(n, *coordinates[0]) for n in sizes])
         else:
@@ -107,9 +111,11 @@ class Bands(Design):
                 quantity = "chance_w1"
             return findings.cell(n=n, model=model, region=region, quantity=_named(part, quantity))
 
+        runs = self.protocol.runs
+        averaged = f" A model's parameters are the means of {runs} runs." * (runs > 1)
         findings.tabulate(
             f"{_SYMBOLS[part]}: means over the training region, and outside it. "
-            "The reference's W₁ is that of chance.",
+            f"The reference's W₁ is that of chance.{averaged}",
             ["Model", "N", *_COLUMNS],
             (
                 [self.label(model), str(n), *(cell(n, model, *key) for key in _COLUMNS.values())]
@@ -123,31 +129,52 @@ class Bands(Design):
         for row, line in zip(rows, grid, strict=True):
             for model, axes in zip(MODELS, line, strict=True):
                 self._panel(axes, row, model)
-            line[0].set(ylabel=f"{row.symbol},  N = {row.n}", **_scale(row, self._truth))
+            line[0].set(ylabel=f"{row.symbol},  N = {row.n}", **self._scale(row))
             self._scatter(line[0], row)
+        ticks = sorted({0, *self.problem.region, *self.problem.span})
         for model, top, bottom in zip(MODELS, grid[0], grid[-1], strict=True):
-            top.set_title(self.label(model))
+            top.annotate(self.label(model), (0.5, 1.13), xycoords="axes fraction", ha="center")
             bottom.set_xlabel("x")
-        drawing.legend(figure)
+            bottom.set_xticks(ticks, [f"{x:g}".replace("-", "−") for x in ticks])
+        drawing.legend(figure, marker_scale=3)
         return figure
 
     def _panel(self, axes: Axes, row: _Row, model: str) -> None:
         x = self.problem.grid[:, 0]
-        low, mean, high = map(row.of, self._bands[row.n, model, row.part])
+        curves = [row.of(y) for y in (self._truth[row.part], *self._bands[row.n, model, row.part])]
+        truth, low, mean, high = (y - curves[0] if row.error else y for y in curves)
         own = (drawing.GREY, "reference") if model == "reference" else (drawing.PURPLE, "model")
-        axes.plot(x, row.of(self._truth[row.part]), "--", color=drawing.GREEN, label="Truth")
+        axes.plot(x, truth, "--", color=drawing.GREEN, label="Truth")
         axes.plot(x, mean, color=drawing.BLUE, lw=1, label="Mean")
         label = f"{LEVEL:.0%} band of the {own[1]}"
         axes.fill_between(x, low, high, color=own[0], alpha=0.35, lw=0, label=label)
         drawing.shade_outside(axes, self.problem)
         width = (high - low)[self.problem.inside].mean()
-        note = "diverged" if mean.isnan().all() else f"width {width:.2g}"
-        height = 0.9 if row.part in ("mean", "rate") else 0.1
-        axes.text(0.05, height, note, size=8, transform=axes.transAxes)
+        note = "diverged" if mean.isnan().all() else f"width {number(float(width))}"
+        over = sum(self.problem.region) / 2, 1.01
+        coordinates = axes.get_xaxis_transform()
+        axes.text(*over, note, transform=coordinates, ha="center", va="bottom", size=8, alpha=0.7)
+
+    def _scale(self, row: _Row) -> dict[str, Any]:
+        """Limits that ignore how far a band grows where there are no data."""
+        if row.part == "variance":
+            bands = (self._bands[row.n, model, row.part] for model in MODELS)
+            ends = torch.cat(
+                [row.of(x)[self.problem.inside] for b in bands for x in (b.low, b.high)]
+            )
+            low, high = map(float, ends[(ends > 0) & ends.isfinite()].aminmax())
+            return {"yscale": "log", "ylim": (low / 2, high * 2)}
+        if row.error:
+            reach = 3 * float(self._truth["variance"].max().sqrt())
+            return {"ylim": (-reach, reach)}
+        low, high = map(float, row.of(self._truth[row.part]).aminmax())
+        margin = max(0.1 * (high - low), 1.5)
+        limits = {"probs": (-0.03, 1.03), "rate": (-0.4, 2 * high)}
+        return {"ylim": limits.get(row.part, (low - margin, high + margin))}
 
     def _scatter(self, axes: Axes, row: _Row) -> None:
         """One training set, on the scale of the parameter that is its mean."""
-        if row.part == "variance":
+        if row.part == "variance" or row.error:
             return
         x, y = self.protocol.data(row.n, self.seed)
         y = y == row.coordinate if row.part == "probs" and row.coordinate is not None else row.of(y)
@@ -159,17 +186,3 @@ class Bands(Design):
 def _named(part: str, quantity: str) -> str:
     """Regression has two parts of θ, and the plain names go to the mean."""
     return f"variance_{quantity}" if part == "variance" else quantity
-
-
-def _scale(row: _Row, truth: dict[str, Tensor]) -> dict[str, Any]:
-    """Limits from the truth, since a band may grow without bound where there are no data."""
-    low, high = map(float, torch.aminmax(row.of(truth[row.part])))
-    if row.part == "variance":
-        return {"yscale": "log", "ylim": (low / 50, high * 200)}
-    margin = max(0.1 * (high - low), 1.5)
-    limits = {
-        "probs": (-0.03, 1.03),
-        "rate": (-0.4, 2 * high),
-        "mean": (low - margin, high + margin),
-    }
-    return {"ylim": limits[row.part]}

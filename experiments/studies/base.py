@@ -21,7 +21,7 @@ MODELS = {
     "inner": "Inner",
     "inner_reg": "Inner, regularised",
 }
-REGIONS = {"in": "Training region", "out": "Outside it"}
+REGIONS = {"in": "Training region", "out": "No training data"}
 
 
 @dataclass
@@ -111,6 +111,6 @@ class Study:
 
 def number(value: float) -> str:
     """Three significant digits, in plain notation from 0.0001 to 100000."""
-    if 100 <= abs(value) < 1e5:
+    if 99.95 <= abs(value) < 1e5:
         return f"{value:.0f}"
     return f"{value:#.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")

@@ -8,7 +8,7 @@ from .distance import Distance
 from .scaling import Scaling
 
 _HISTORIES = (
-    "Each thin line is one run's median over x, and the thick line is the median run. The dotted "
+    "Each thin line is one run's median over x, and the thick line is their median. The dotted "
     "lines are the minimiser of the regularised outer loss, from `implied_optimum`."
 )
 

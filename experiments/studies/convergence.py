@@ -39,9 +39,8 @@ class Convergence(Design):
         for (region, mask), line in zip(regions.items(), grid, strict=True):
             for model, axes in zip(models, line, strict=True):
                 ensemble = ensembles[self.path(n, model)]
-                for argument, history in ensemble.history.items():
-                    if ensemble.diverged.all():
-                        continue
+                histories = {} if ensemble.diverged.all() else ensemble.history
+                for argument, history in histories.items():
                     name, symbol, colour = _PARAMETERS[argument]
                     runs = _median(history[~ensemble.diverged][..., mask].abs(), -1)
                     _plot(axes, ensemble.epochs, runs, symbol, colour)
@@ -56,9 +55,10 @@ class Convergence(Design):
         regularised = grid[0, list(models).index("outer_reg")]
         implied = parameters_of(self.problem.implied_optimum(self.protocol.outer_weight))
         for argument, x in implied.items():
-            name, value = _PARAMETERS[argument][0], float(_median(x.abs(), 0))
-            regularised.axhline(value, color="black", ls=":", lw=0.9, label="Implied optimum")
+            (name, _, colour), value = _PARAMETERS[argument], float(_median(x.abs(), 0))
+            regularised.axhline(value, color=colour, ls=":", lw=1.1)
             findings.record(n, "outer_reg", "in", {f"{name}_implied": value})
+        regularised.plot([], ":", color="black", label="Implied optimum")
         drawing.legend(figure)
         findings.figures[self.name] = figure
         self._tabulate(findings, dict(_PARAMETERS[argument][:2] for argument in implied))
@@ -77,7 +77,7 @@ class Convergence(Design):
         rows.insert(2, ["Its implied optimum", *implied])
         findings.tabulate(
             "Medians over the training region after the last epoch: "
-            "the median run, and the range of the runs.",
+            "the median and the range over the runs.",
             ["Model", *symbols.values()],
             rows,
         )

@@ -36,11 +36,12 @@ def shade_outside(axes: Axes, problem: Problem) -> None:
     axes.set_xlim(problem.span)
 
 
-def legend(figure: Figure) -> None:
+def legend(figure: Figure, marker_scale: float = 1.0) -> None:
     """One legend below all panels, with each label once."""
     entries = {
         label: handle
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries))
+    place: Any = {"loc": "outside lower center", "ncols": len(entries), "columnspacing": 1.5}
+    figure.legend(entries.values(), entries, markerscale=marker_scale, **place)

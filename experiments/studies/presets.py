@@ -18,6 +18,11 @@ def _classification_batch(n: int) -> int:
     return 128 if n >= 1000 else 64
 
 
+def _eighth(n: int) -> int:
+    """With eight steps an epoch, every N is trained equally far."""
+    return -(-n // 8)
+
+
 _classification = Protocol(
     PROBLEMS["classification"], epochs=5000, learning_rate=5e-4, batch_size=_classification_batch
 )
@@ -43,7 +48,7 @@ CLASSIFICATION_CONVERGENCE = {
 
 _regression = Protocol(PROBLEMS["regression"], epochs=5000, learning_rate=1e-4)
 REGRESSION = {
-    "quick": replace(_regression, epochs=1500, learning_rate=3e-3, members=40),
+    "quick": replace(_regression, epochs=1500, learning_rate=6e-3, batch_size=_eighth, members=40),
     "paper": _regression,
     "published": replace(
         _regression, learning_rate=5e-4, second_order_epochs=10000, outer_weight=0.1
@@ -63,11 +68,6 @@ REGRESSION_CONVERGENCE = {
         outer_weight=0.1,
     ),
 }
-
-
-def _eighth(n: int) -> int:
-    """With eight steps an epoch, every N is trained equally far."""
-    return -(-n // 8)
 
 
 def _beyond(full: Protocol, **quick: Any) -> dict[str, Protocol]:
@@ -99,8 +99,8 @@ SCALING = _beyond(
         _own,
         problem=PROBLEMS["classification"],
         sizes=(100, 300, 1000, 3000, 10000),
-        members=50,
-        runs=3,
+        members=40,
+        runs=2,
         fresh_data=True,
     ),
     members=15,

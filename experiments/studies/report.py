@@ -49,7 +49,7 @@ def comparison(document: dict[str, Any]) -> dict[str, Any]:
             f"{_QUANTITIES.get(row['quantity'], row['quantity'])}",
             str(row["n"]),
             number(float(row["value"])),
-            f"{row['authors']:g} ± {row['tolerance']:.2g}",
+            f"{row['authors']:g} ± {row['tolerance']:g}",
             "match" if row["matches"] else "MISS",
         ]
         for row in document["comparisons"]
