@@ -147,6 +147,14 @@ UNSEEN = {
     "a faint ray": (gamma_with_entropy, "gamma", {}, "-nn-nn"),
     "scaled down": (lambda q, y: 1e-3 * student(q, y).mean() + 100, "nig", HEAVY, "nnynnn"),
     "scaled up": (lambda q, y: 1e3 * negative_binomial(q, y) - 1e6, "gamma", {}, "ynynyn"),
+    "float32 inside": (
+        lambda q, y: negative_binomial(
+            em.Gamma(q.concentration.float(), q.rate.float()), y.float()
+        ),
+        "gamma",
+        {},
+        "ynyn-n",
+    ),
     # Shapes of the risk.
     "a minimum out of range": (bonus(outer, 3e-13), "beta", {}, "--y-ny"),
     "a plateau": (plus(lambda s: torch.relu(50 - s)), "dirichlet", {}, "nnynny"),

@@ -211,7 +211,9 @@ def _way_out(risk: Risk, noise: Noise, outward: Profile, axis: int, way: int) ->
     if not vanished and (third > 0.8 * second or second > 0.8 * first):
         return Course("falls", axis, x)
     limit = third - (third - second) ** 2 / (third - 2 * second + first)  # Aitken's extrapolation
-    if not vanished and abs(limit) > 0.1 * third + outward.error[last[-1]]:
+    # It ignores the next power of 1/evidence, which still matters if the slope is lost early.
+    doubt = min(0.3, 0.01 + 50 * np.exp(-abs(x[0, axis]))) * third + outward.error[last[-1]] / 4
+    if not vanished and not -doubt < limit < 0.5 * third:
         return Course("falls" if limit > 0 else "beyond", axis, x)
     # A guard such as ln(x + 1e-8) tilts a flat direction, by too little to call it a descent.
     ordinary = falling[way * outward.x[falling, axis] > -1e-6]

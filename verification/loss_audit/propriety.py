@@ -43,6 +43,8 @@ def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
     searched = "Three truths, with means from 0.8 to 6; each risk over the same range as above."
     # The fixed sample of a coupled loss is too coarse to have the truth as its exact minimiser.
     clearly = 1.0 if risk.subject.coupled else 1e-5
+    # Rounding error moves a minimiser too, the more so the flatter the risk is.
+    clearly += 1e3 * float(noise.of_value(truths, np.zeros(len(truths))).max()) / noise.scale
     witness, confirmed = [], True
     for truth in truths:
         own = _under(truth, risk)

@@ -90,8 +90,10 @@ def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
         *results.values(), _evaluate(risk, nudged, y, torch.float64), strict=True
     ):
         size = max(risk.subject.scale, float(exact.abs().max()))
-        size += float((moved - exact).abs().max()) / TOLERANCE
-        errors.append(float((single - exact).abs().max()) / size)
+        jump = float((moved - exact).abs().max())
+        error = float((single - exact).abs().max()) / (size + jump / TOLERANCE)
+        # So large a jump is noise: a loss that casts to float32 has it in both precisions.
+        errors.append(max(error, jump / size) if jump > 0.1 * size else error)
     parts = ["value", *(f"gradient in {name}" for name in rounded)]
     return row | {"error": max(errors), "part": parts[int(np.argmax(errors))]}
 
