@@ -49,8 +49,8 @@ def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
         ]
     else:
         lines = [
-            f"None of the {len(models)} evidential models is faithful on this table: no band is "
-            f"within 25% of the reference's width {sizes}."
+            f"None of the {len(models)} evidential models is faithful on this table: no band "
+            f"stays within 25% of the reference's width from {small} to {large} training rows."
         ]
     if "your loss" in models:
         lines.append(_account("Your loss", models["your loss"], small, large))

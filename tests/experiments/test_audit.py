@@ -1,0 +1,262 @@
+import json
+import math
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from evidential_math.experiments.audit import Remedy, TableError, audit, read_table, study
+from evidential_math.experiments.audit.conclusion import conclude
+from evidential_math.experiments.audit.networks import Networks
+from evidential_math.experiments.audit.scores import Scorer
+from evidential_math.experiments.audit.tasks import Task
+from scipy import stats
+
+import evidential_math as em
+from evidential_math import cli
+from evidential_math.reference import Distilled, StorageError
+
+QUICK = {"members": 10, "epochs": 10, "entropy_weights": ()}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_training():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(study, "MOST_EPOCHS", 30)
+        patch.setattr(study, "_TRANSFER", 200)
+        patch.setattr(study, "_REMEDY_STEPS", 150)
+        yield
+
+
+def table(rows=120):
+    rng = np.random.default_rng(0)
+    x, kind = rng.normal(size=rows), rng.choice(["a", "NA"], rows)
+    return pd.DataFrame({"x": x, "kind": kind, "y": x + (kind == "a") + rng.normal(size=rows) / 3})
+
+
+@pytest.fixture(scope="module")
+def found():
+    return audit(table(), "y", **QUICK)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["evidential", "audit", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return call
+
+
+def test_the_command_reports_and_saves_a_remedy_for_raw_rows(run, tmp_path):
+    name, label = "<script>[bold]$a^$", "<b>[/red]"
+    frame = table(200)
+    frame = frame.assign(y=np.where(frame.y > 0.5, label, "None"), id=range(200))
+    frame.loc[4, "x"] = None
+    frame.columns = ["<i>x", "kind", name, "id"]
+    frame.to_csv("data.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
+    options = "--members", "10", "--entropy-weight", "0.1", "--max-rows", "100", "--json"
+    status, out, err = run(
+        "data.csv", "--target", name, "--out", "a", "--save-remedy", "b/r.npz", *options
+    )
+    document = json.loads(out)
+    assert status == 0
+    assert document == json.loads((tmp_path / "a/results.json").read_text())
+    assert (document["task"], document["classes"]) == ("classification", [label, "None"])
+    keys = [(r["n"], r["model"], r["region"], r["quantity"]) for r in document["summary"]]
+    assert len(set(keys)) == len(keys)
+    for model in "outer", "outer_reg", "inner", "inner_reg", "remedy":
+        for quantity in "width", "width_ratio", "w1", "coverage", "rank_agreement":
+            assert {(25, model, "in", quantity), (100, model, "out", quantity)} <= set(keys)
+    page = (tmp_path / "a/report.html").read_text("utf-8")
+    assert page.count("src=") == page.count('src="data:') == 2
+    assert not any(tag in page for tag in ("<script", "<b>", "<i>"))
+    for text in page, err:
+        assert "missing or infinite: 6." in text
+        assert "an identifier" in text
+        assert "21 rows are not used" in text
+    assert name in err
+
+    remedy, rows = Remedy.load("b/r.npz"), read_table("data.csv").dropna()
+    guesses = np.array(remedy.classes)[remedy.predict(rows).mean.argmax(-1)]
+    assert (guesses == rows[name]).mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["none.csv", "--target", "y"], "none.csv"),
+        (["data.csv", "--target", "z"], "no column 'z'"),
+        (["data.csv", "--target", "y", "--task", "counts"], "--task regression"),
+        (["data.csv", "--target", "y", "--save-remedy", "data.csv"], ".npz"),
+        (["data.csv", "--target", "y", "--entropy-weight", "-1"], "positive"),
+        (["data.csv", "--target", "y", "--learning-rate", "0"], "positive"),
+        (["data.csv", "--target", "y", "--encoding", "klingon"], "--encoding"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(run, arguments, message):
+    table().to_csv("data.csv", index=False)
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_the_seed_decides_and_the_global_generator_is_left_alone(found):
+    state = torch.get_rng_state()
+    assert audit(table(), "y", **QUICK).scores.equals(found.scores)
+    assert torch.equal(state, torch.get_rng_state())
+    assert not audit(table(), "y", seed=1, **QUICK).scores.equals(found.scores)
+
+
+def test_held_out_rows_reach_no_model(found):
+    frame = table()
+    frame.loc[found.results["held_out"]["rows"], ["x", "y"]] *= 100
+    changed = audit(frame, "y", **QUICK).remedy.predict(table())
+    assert torch.equal(changed.mean, found.remedy.predict(table()).mean)
+
+
+def test_results_are_in_the_units_of_the_target(found):
+    frame = table()
+    scaled = audit(frame.assign(y=1e9 + 1000 * frame.y), "y", **QUICK)
+    for quantity, factor in {"width": 1000, "w1": 1000, "error": 1000, "width_ratio": 1}.items():
+        np.testing.assert_allclose(scaled.scores[quantity], factor * found.scores[quantity], 0.01)
+    q, plain = scaled.remedy.predict(frame), found.remedy.predict(frame)
+    torch.testing.assert_close((q.gamma - 1e9) / 1000, plain.gamma, atol=0.01, rtol=0)
+    torch.testing.assert_close(q.beta / 1e6, plain.beta, atol=0, rtol=0.01)
+
+
+def test_the_remedy_reloads_and_names_what_it_cannot_read(found, tmp_path):
+    found.remedy.save(path := tmp_path / "remedy.npz")
+    remedy, rows = Remedy.load(path), table()[:3]
+    assert torch.equal(remedy.predict(rows[["kind", "x"]]).mean, found.remedy.predict(rows).mean)
+    for bad, message in [
+        (rows[["x"]], "no column 'kind'"),
+        (rows.assign(kind="b"), "one of 'NA', 'a', but row 0 has 'b'"),
+        (rows.assign(x=[1, np.nan, 2]), "a finite number, but row 1 has nan"),
+        (rows.assign(x="low"), "a finite number, but row 0 has 'low'"),
+    ]:
+        with pytest.raises(TableError, match=message):
+            remedy.predict(bad)
+    model = Distilled.load(path)
+    for metadata, message in ({"table": {"format_version": 2}}, "version 2"), ({}, "no table"):
+        model.metadata = metadata
+        model.save(path)
+        with pytest.raises(StorageError, match=message):
+            Remedy.load(path)
+
+
+def test_ones_own_model_and_loss_on_arrays_of_large_counts():
+    class Network(torch.nn.Module):
+        def __init__(self, features):
+            super().__init__()
+            self.layer, self.head = torch.nn.Linear(features, 4), em.nn.GammaHead(4)
+
+        def forward(self, x):
+            return self.head(self.layer(x).sin())
+
+    def loss(q, y):
+        seen.append(type(q))
+        return em.inner_loss(q, y)
+
+    rng, seen = np.random.default_rng(0), []
+    x, y = rng.normal(size=(60, 2)), rng.poisson(5000, 60)
+    result = audit(x, y, model=Network, loss=loss, **QUICK)
+    scores = result.scores.set_index(["model", "n", "region"]).sort_index()
+    assert result.results["task"] == "counts"
+    assert set(seen) == {em.Gamma}
+    np.testing.assert_allclose(scores.width["own"], scores.width["inner"], rtol=1e-3)
+    assert "Your loss" in result.conclusion
+    assert (result.remedy.predict(x).mean / 5000).log().abs().max() < 0.5
+
+
+def test_a_model_that_diverges_is_reported():
+    def loss(q, y):
+        return (-q.nu).sqrt().mean()
+
+    result = audit(table(60), "y", loss=loss, **QUICK | {"epochs": 1})
+    assert "With 9 rows, one model diverged and is left out: your loss." in result.results["notes"]
+    assert set(result.scores.model) == {"reference", "remedy", "inner", "outer"}
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda q, y: 1.0, "got float"),
+        (lambda q, y: q.gamma[:, None] - y, r"got shape \[18, 18\]"),
+        (lambda q, y: y.mean(), "without a gradient"),
+    ],
+)
+def test_a_loss_that_cannot_train_is_refused(loss, message):
+    with pytest.raises(ValueError, match=message):
+        audit(table(), "y", loss=loss)
+
+
+def test_a_model_gets_the_head_that_it_lacks():
+    task = Task("classification", ["a", "b", "c"])
+    x = torch.zeros(5, 2)
+    for model in (
+        lambda f: torch.nn.Linear(f, 4),
+        lambda f: em.nn.CategoricalHead(f, 3),
+        lambda f: torch.nn.Sequential(torch.nn.Linear(f, 4), em.nn.DirichletHead(4, 3)),
+    ):
+        networks = Networks(model, 2, task)
+        assert networks.first_order()(x).probs.shape == (5, 3)
+        assert networks.evidential()(x).concentration.shape == (5, 3)
+    for head in em.nn.DirichletHead(2, 4), em.nn.BetaHead(2), em.nn.GammaHead(2):
+        with pytest.raises(ValueError, match="classification with 3 classes"):
+            Networks(lambda _, head=head: head, 2, task).evidential()
+
+
+def test_the_region_out_holds_the_remote_rows():
+    held_out = torch.tensor([0.0, 9.0, 0.2, -0.3, -7.0, 0.5, 0.1, 0.4]).unsqueeze(-1)
+    assert study.remote(held_out, torch.randn(50, 1)).nonzero().flatten().tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("family", [em.Beta, em.Dirichlet])
+def test_scores_tell_order_from_size(family):
+    """The model has 16 times the true evidence, for the class 0 that the reference prefers."""
+    n = np.geomspace(50, 5000, 8)
+    law = stats.beta(0.8 * n, 0.2 * n)
+    p = torch.tensor(law.ppf((np.arange(400)[:, None] + 0.5) / 400))
+    task, y = Task("classification", ["a", "b"]), torch.zeros(8).long()
+    score = Scorer(task, {"probs": torch.stack([p, 1 - p], -1)}, y, torch.arange(8) > 5)
+    a = torch.tensor(n[:, None] * [0.8, 0.2])
+
+    def scores(a):
+        return score(em.Beta(a[:, 1], a[:, 0]) if family is em.Beta else em.Dirichlet(a))[0]["in"]
+
+    right, narrow = scores(a), scores(16 * a)
+    assert right["width"] == pytest.approx((law.ppf(0.975) - law.ppf(0.025))[:6].mean())
+    assert (right["coverage"], right["error"]) == (pytest.approx(0.95), 0)
+    assert right["w1"] < 0.01 * right["width"] < narrow["w1"]
+    assert narrow["width_ratio"] == pytest.approx(0.25, abs=0.01)
+    assert narrow["rank_agreement"] == pytest.approx(1)
+    assert scores(a.flip(0))["rank_agreement"] == pytest.approx(-1)
+
+
+@pytest.mark.parametrize(
+    ("ratios", "coverage", "rank", "faithful", "words"),
+    [
+        ((1.1, 0.9), 0.9, 0.9, True, ["1 of the 1", "is right too"]),
+        ((1.1, 0.9), 0.3, 0.9, False, ["they miss the reference"]),
+        ((1.0, 2.0), 1.0, 0.9, False, ["no band stays within", "2.0 times", "still wrong"]),
+        ((0.1, 0.1), 0.1, 0.2, False, ["none ranks", "0.20"]),
+        ((math.inf, math.inf), 1.0, math.nan, False, ["infinitely many times"]),
+    ],
+)
+def test_the_conclusion_follows_the_numbers(ratios, coverage, rank, faithful, words):
+    runs = [
+        {"n": n, "model": model, "entropy_weight": None}
+        | {"in": {"width": r / n, "width_ratio": r, "coverage": coverage, "rank_agreement": rank}}
+        for n, ratio in zip((25, 100), ratios, strict=True)
+        for model, r in {"reference": 1, "remedy": 3, "outer": ratio}.items()
+    ]
+    verdict, lines = conclude(runs)
+    assert verdict == faithful
+    for word in *words, "at neither size":
+        assert word in " ".join(lines)

@@ -1,0 +1,40 @@
+"""Audit three real tables, for docs/audit.md.
+
+Run ``python tools/audit_examples.py [FOLDER]``. The reports go to that folder.
+"""
+
+import sys
+
+from evidential_math.experiments.audit import audit
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from statsmodels.datasets import randhie
+
+
+def main() -> None:
+    folder = sys.argv[1] if len(sys.argv) > 1 else "evidential-results/audit-examples"
+    tables = {
+        "diabetes": (load_diabetes(as_frame=True, scaled=False).frame, "target"),
+        "breast cancer": (load_breast_cancer(as_frame=True).frame, "target"),
+        "randhie": (randhie.load_pandas().data, "mdvis"),
+    }
+    print("| Table | Task | Rows | Outer loss | Inner loss | Best rank | Remedy | Its rank |")
+    print("|---|---|--:|---|---|--:|--:|--:|")
+    for name, (data, target) in tables.items():
+        found = audit(data, target)
+        found.write(f"{folder}/{name}")
+        for n, scores in found.scores.query("region == 'in'").groupby("n"):
+            outer, inner, remedy = (
+                scores[scores.model.str.startswith(model)] for model in ("outer", "inner", "remedy")
+            )
+            ranges = (
+                f"{x.width_ratio.min():.2f}–{x.width_ratio.max():.2f}" for x in (outer, inner)
+            )
+            rank = max(outer.rank_agreement.max(), inner.rank_agreement.max())
+            print(
+                f"| {name} | {found.results['task']} | {n} | {' | '.join(ranges)} | {rank:.2f} "
+                f"| {remedy.width_ratio.item():.2f} | {remedy.rank_agreement.item():.2f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
