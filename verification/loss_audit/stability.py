@@ -91,9 +91,9 @@ def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
     ):
         size = max(risk.subject.scale, float(exact.abs().max()))
         jump = float((moved - exact).abs().max())
-        error = float((single - exact).abs().max()) / (size + jump / TOLERANCE)
+        gap = float((single - exact).abs().max()) / (size + jump / TOLERANCE)
         # So large a jump is noise: a loss that casts to float32 has it in both precisions.
-        errors.append(max(error, jump / size) if jump > 0.1 * size else error)
+        errors.append(max(gap, jump / size) if jump > 0.1 * size else gap)
     parts = ["value", *(f"gradient in {name}" for name in rounded)]
     return row | {"error": max(errors), "part": parts[int(np.argmax(errors))]}
 
