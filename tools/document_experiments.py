@@ -21,7 +21,7 @@ WIDTH = 1400
 def shrink(source: Path, target: Path) -> None:
     with Image.open(source) as image:
         image.thumbnail((WIDTH, image.height), Image.Resampling.LANCZOS)
-        image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(target, optimize=True)
+        image.convert("RGB").quantize(256).save(target, optimize=True)
 
 
 def by_model(table: dict) -> dict:

@@ -45,9 +45,9 @@ class _Row(NamedTuple):
 
     @property
     def symbol(self) -> str:
-        letter, *power = _SYMBOLS[self.part]
+        name = _SYMBOLS[self.part]
         index = "" if self.coordinate is None else f"$_{{{self.coordinate + 1}}}$"
-        return "".join([letter, index, *power, " − truth" * self.error])
+        return name[0] + index + name[1:] + " − truth" * self.error
 
 
 class Bands(Design):

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import torch
+from matplotlib.figure import Figure
 
 from evidential_math._reporting import results
 from evidential_math.nn.base import require_size
@@ -66,7 +67,7 @@ def run_experiment(
     )
     document["diverged"] = _diverged(ensembles)
 
-    figures = {}
+    figures: dict[str, Figure] = {}
     with matplotlib.rc_context(drawing.STYLE):
         for name, design in designs.items():
             findings = design.analyse(ensembles)

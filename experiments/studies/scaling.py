@@ -39,8 +39,8 @@ class Scaling(Design):
                 axes.plot(sizes, line, color=colour, lw=1)
                 axes.set(title=REGIONS[region], xlabel="N", xscale="log", yscale="log")
                 if region == "in":
-                    note, end = f"$N^{{{fit.slope:.2f}}}$", (sizes[-1], line[-1])
-                    shift = {"inner": -7, "inner_reg": 3}.get(model, -2)  # these two nearly meet
+                    note, end = f"$N^{{{fit.slope:z.2f}}}$", (sizes[-1], line[-1])
+                    shift = {"inner": 0, "inner_reg": -8}.get(model, -2)  # these two nearly meet
                     axes.annotate(note, end, (7, shift), textcoords="offset points", color=colour)
 
         implied = float(_width(self.problem.implied_optimum(self.protocol.outer_weight)).mean())
@@ -66,7 +66,7 @@ class Scaling(Design):
         def row(model: str) -> list[str]:
             own = [x for x in findings.rows if (x["model"], x["region"]) == (model, "in")]
             fit = {x["quantity"]: x["value"] for x in own if x["n"] is None}
-            exponent = f"{fit['width_exponent']:.3f} ± {fit['width_exponent_error']:.3f}"
+            exponent = f"{fit['width_exponent']:z.3f} ± {fit['width_exponent_error']:.3f}"
             return [self.label(model), *(number(x["value"]) for x in own if x["n"]), exponent]
 
         rows = [row(model) for model in MODELS]
