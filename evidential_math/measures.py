@@ -16,11 +16,10 @@ from .families.gamma import Gamma
 from .families.normal_inverse_gamma import NormalInverseGamma
 from .families.normal_inverse_wishart import NormalInverseWishart
 from .families.scalar import doubled
-from .formulas import count_entropies, entropies
+from .formulas import count_entropies, entropies, summaries
 from .formulas.definition import Formula
-from .kernels.evaluate import evaluate
+from .kernels.evaluate import Input, evaluate
 from .special import scaled
-from .special.scaled import Scaled, over_excess
 
 __all__ = [
     "Decomposition",
@@ -64,7 +63,7 @@ def pseudo_counts(q: Family) -> Tensor:
     """
     match q:
         case ClassFamily():
-            return _total_concentration(q).value.squeeze(-1)
+            return evaluate(summaries.total, q._operands())
         case Gamma():
             return q.rate
         case NormalInverseGamma():
@@ -85,7 +84,7 @@ def vacuity(q: Family) -> Tensor:
     """
     if not isinstance(q, ClassFamily):
         _undefined("vacuity", q, _CLASSES)
-    return (_classes(q) / _total_concentration(q)).value.squeeze(-1)
+    return evaluate(summaries.vacuity, q._operands())
 
 
 def total_entropy(q: Family) -> Tensor:
@@ -148,7 +147,7 @@ def expected_pairwise_kl(q: Family) -> Tensor:
     """
     match q:
         case ClassFamily():
-            return ((_classes(q) - 1) / _total_concentration(q)).value.squeeze(-1)
+            return evaluate(summaries.class_pairwise_kl, q._operands())
         case Gamma():
             return (1 / q._inputs[1].positive()).value
         case NormalInverseGamma():
@@ -157,9 +156,8 @@ def expected_pairwise_kl(q: Family) -> Tensor:
             size, (kappa, alpha) = q.loc.shape[-1], q._operands()[:2]
         case _:
             _undefined("expected_pairwise_kl", q, _ALL)
-    spread = 1 / kappa.positive()
-    of_variance = over_excess(size * (size + 1) / 4 * (1 + spread), alpha.positive().minus_one())
-    return (size * spread.value + of_variance).to(q._like().dtype)
+    inputs = kappa, alpha, Input(kappa.raw.new_full((), size))
+    return evaluate(summaries.normal_pairwise_kl, inputs).to(q._like().dtype)
 
 
 def variance_decomposition(q: Family, *, per_class: bool = False) -> Decomposition:
@@ -183,16 +181,19 @@ def variance_decomposition(q: Family, *, per_class: bool = False) -> Decompositi
     if per_class and not isinstance(q, ClassFamily):
         _undefined("variance_decomposition with per_class=True", q, _CLASSES)
     match q:
-        case ClassFamily():
-            a, total = q._operands()[0].positive(), _total_concentration(q)
+        case ClassFamily() if per_class:
+            a = q._operands()[0].positive()
+            total = scaled.class_sum(a)
             variance = a / total * (scaled.sum_of_others(a) / total)
-            parts = (variance / (1 + 1 / total)).value, (variance / (1 + total)).value
-            aleatoric, epistemic = parts if per_class else (x.sum(-1) for x in parts)
+            aleatoric, epistemic = ((variance / (1 + x)).value for x in (1 / total, total))
+        case ClassFamily():
+            aleatoric = evaluate(summaries.class_aleatoric_variance, q._operands())
+            epistemic = evaluate(summaries.class_epistemic_variance, q._operands())
         case Gamma():
             aleatoric, epistemic = q.mean, q.variance
         case NormalInverseGamma():
-            nu, alpha, beta = (x.positive() for x in q._inputs[1:])
-            aleatoric, epistemic = (over_excess(x, alpha.minus_one()) for x in (beta, beta / nu))
+            aleatoric = evaluate(summaries.normal_aleatoric_variance, q._inputs[2:])
+            epistemic = evaluate(summaries.normal_epistemic_variance, q._inputs[1:])
         case NormalInverseWishart():
             aleatoric = q._expected_covariance()
             epistemic = q._expected_covariance(1 / q._kappa.positive())
@@ -236,15 +237,6 @@ def _entropy(
         case Gamma():
             return count_entropies.integrate(counts, *q._inputs)
     _undefined(name, q, _ALL)
-
-
-def _classes(q: ClassFamily) -> int:
-    return q._operands()[0].raw.shape[-1]
-
-
-def _total_concentration(q: ClassFamily) -> Scaled:
-    """S, of shape [..., 1]."""
-    return scaled.class_sum(q._operands()[0].positive())
 
 
 def _undefined(name: str, q: object, families: str) -> NoReturn:

@@ -53,6 +53,8 @@ def reverse_kl(q: Family, prior: Distribution | None = None) -> Tensor:
     >>> reverse_kl(Dirichlet([2.0, 3.0, 5.0]), Dirichlet([101.0, 1.0, 1.0]))
     tensor(175.1179)
     """
+    if prior is None and isinstance(q, ClassFamily):
+        return evaluate(penalties.uniform_kl, q._operands())
     return kl_divergence(*_with_prior(q, prior))
 
 
@@ -174,11 +176,12 @@ def evidence_penalty(
     _require_nonnegative(
         nu_weight=nu_weight, alpha_weight=alpha_weight, inverse_beta_weight=inverse_beta_weight
     )
-    r, (nu, alpha, beta), dtype = _residual(q, y)
-    evidence = nu_weight * nu + alpha_weight * alpha
-    if inverse_beta_weight != 0:
-        evidence = evidence + inverse_beta_weight / beta
-    return (Scaled(r.abs()) * evidence).value.to(dtype)
+    _require_family("q", q, NormalInverseGamma)
+    y, _ = weigh(q, y, "none", None, None, None, _NO_LABEL)
+    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    weights = (nu_weight, alpha_weight, inverse_beta_weight)
+    constants = [Input(q._like().new_full((), x, dtype=dtype)) for x in weights]
+    return evaluate(penalties.evidence, [*q._inputs, Input(y), *constants])
 
 
 def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) -> Tensor:

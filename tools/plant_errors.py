@@ -28,9 +28,8 @@ ERRORS = [
     Error(
         "Appendix A: mₖ − K for mₖ − 1",
         DIRICHLET,
-        "0.5 * a.log() + gamma_entropy_remainder(a)",
-        "0.5 * a.log() + gamma_entropy_remainder(a)"
-        " + free * (a.log() - over(digamma_remainder(a), a))",
+        "gamma_entropy(a)",
+        "gamma_entropy(a) + free * (a.log() - over(digamma_remainder(a), a))",
         "closed-form.dirichlet.entropy",
     ),
     Error(
@@ -107,7 +106,7 @@ ERRORS = [
         "batch size for K, in the CPU kernel",
         "kernels/llvm_source.py",
         "self._k if node.per_class else self._classes",
-        "self._k if node.per_class else '%stop'",
+        "self._k if node.per_class else self._elements._last",
         "closed-form.dirichlet.entropy",
     ),
     Error(

@@ -55,6 +55,8 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "expm1": lambda x: sp.exp(x) - 1,
     "rsqrt": lambda x: 1 / sp.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + sp.exp(-x)),
+    "softplus": lambda x, *_: sp.log(1 + sp.exp(x)),
+    "softplus_backward": lambda upstream, x, *_: upstream / (1 + sp.exp(-x)),
     "xlogy": lambda x, y: x * sp.log(y),
 }
 
@@ -179,6 +181,8 @@ class Shadow(TorchDispatchMode):
         floating = [
             x for x in tree_leaves(result) if isinstance(x, Tensor) and x.is_floating_point()
         ]
+        if name == "new_full" and floating and self._is_symbolic(args[0]):
+            self.write(result, self.read(result))  # so that what follows from K alone stays exact
         blind = name in _BLIND or name.startswith("new_") or name.endswith("_like")
         if (
             func.is_view

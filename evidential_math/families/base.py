@@ -95,8 +95,22 @@ class Family(Distribution):
             raise NotImplementedError(f"{type(self).__name__} has no {base!r} loss")
         inner = position == "inner"
         values = -(self.predictive().log_prob(y) if inner else self.expected_log_likelihood(y))
+        return self._objective(values, entropy_weight, weight, total)
+
+    def _objective(
+        self, values: Tensor, entropy_weight: Tensor | None, weight: Tensor | None, total: bool
+    ) -> Tensor:
+        """What `_loss` returns, from the loss of each element."""
         if entropy_weight is not None:
-            values = values - entropy_weight * self.entropy()
+            values = values - entropy_weight * self._entropy()
         if weight is not None:
             values = weight * torch.where((weight == 0) & ~values.isfinite(), 0, values)
         return values.sum() if total else values
+
+    def _entropy(self) -> Tensor:
+        """The entropy, before any rounding to the family's dtype."""
+        return self.entropy()
+
+    def _harmless(self, kept: Tensor) -> Self:
+        """With ordinary parameters where it is not kept, since 0 times an overflow is NaN."""
+        return self

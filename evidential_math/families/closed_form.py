@@ -42,6 +42,11 @@ def broadcast(shapes: dict[str, Sequence[int]]) -> torch.Size:
         raise ValueError(f"shapes do not broadcast: {listed}") from None
 
 
+def replaced(x: Tensor, kept: Tensor, other: float = 2.0) -> Tensor:
+    """A parameter, with another value in the elements of the batch that are not kept."""
+    return torch.where(kept.reshape(kept.shape + (1,) * (x.dim() - kept.dim())), x, other)
+
+
 class ClosedFormFamily(Family):
     """Holds each parameter as a head produced it, and evaluates a module of formulas on them."""
 
@@ -140,18 +145,25 @@ class ClosedFormFamily(Family):
         return evaluate(
             self._formula(f"{position}_{base}", y),
             (*self._operands(), Input(y)),
-            entropy=None if entropy_weight is None else (self._formulas.entropy, entropy_weight),
+            bonus=None if entropy_weight is None else (self._formulas.entropy, entropy_weight),
             weight=weight,
             total=total,
         )
 
+    def _harmless(self, kept: Tensor) -> Self:
+        inputs = [Input(replaced(x.raw, kept), x.link) for x in self._inputs]
+        return self._from_inputs(inputs, self._validate_args)
+
     def _kl(self, other: Self) -> Tensor:
+        self._check_pair(other)
+        return evaluate(self._formulas.kl, (*self._operands(), *other._operands()))
+
+    def _check_pair(self, other: Self) -> None:
         if self.event_shape != other.event_shape:
             shapes = f"{list(self.event_shape)} and {list(other.event_shape)}"
             raise ValueError(f"the distributions' event shapes must be equal, got {shapes}")
         if self.batch_shape != other.batch_shape:
             broadcast({"p": self.batch_shape, "q": other.batch_shape})
-        return evaluate(self._formulas.kl, (*self._operands(), *other._operands()))
 
     def _check_shape(self, name: str, x: Tensor, event: torch.Size, skip: int = 0) -> None:
         """Require x to be ``skip`` free axes, a batch shape that fits ours, and ``event``."""

@@ -13,7 +13,7 @@ from ..formulas import normal_inverse_wishart as formulas
 from ..kernels.evaluate import Input, evaluate
 from ..special.scaled import Scaled, over_excess, where
 from .base import Base, Position
-from .closed_form import ClosedFormFamily, as_parameters, broadcast
+from .closed_form import ClosedFormFamily, as_parameters, broadcast, replaced
 from .factors import (
     Factor,
     identity,
@@ -345,17 +345,19 @@ class NormalInverseWishart(ClosedFormFamily):
         values = (residual * residual).sum(-1)
         if position == "outer":
             values = values + self._variance_of_mean().sum(-1)
-        if entropy_weight is not None:
-            values = values - entropy_weight * super().entropy()
-        if weight is not None:
-            values = weight * torch.where((weight == 0) & ~values.isfinite(), 0, values)
-        return self._rounded(values.sum() if total else values, y)
+        return self._rounded(self._objective(values, entropy_weight, weight, total), y)
+
+    def _entropy(self) -> Tensor:
+        return super().entropy()
+
+    def _harmless(self, kept: Tensor) -> Self:
+        positive = self._kappa, self._alpha, self._factor.diagonal
+        kappa, alpha, diagonal = (Input(replaced(x.raw, kept), x.link) for x in positive)
+        lower = replaced(self._factor.unit, kept, 0.0)
+        return self._from_head(replaced(self.loc, kept), kappa, alpha, diagonal, lower)
 
     def _kl(self, other: Self) -> Tensor:
-        if self.event_shape != other.event_shape:
-            shapes = f"{list(self.event_shape)} and {list(other.event_shape)}"
-            raise ValueError(f"the distributions' event shapes must be equal, got {shapes}")
-        broadcast({"p": self.batch_shape, "q": other.batch_shape})
+        self._check_pair(other)
         factor, df = self._factor, self._df()
         scale, slope = other._factor.frozen(factor, df, other._df())
         inputs = *self._operands(), other._kappa, other._alpha, scale.diagonal

@@ -32,8 +32,10 @@ class Formula:
     per_class: tuple[int, ...] = ()
     wide: bool = False
     number: int = field(init=False, default_factory=FORMULAS.__len__)
+    arity: int = field(init=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "arity", self.function.__code__.co_argcount)
         FORMULAS.append(self)
 
 

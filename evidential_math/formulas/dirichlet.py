@@ -12,6 +12,7 @@ from ..special.deviance import deviance, log_ratio
 from ..special.gamma import (
     Step,
     digamma_remainder,
+    gamma_entropy,
     gamma_entropy_remainder,
     gamma_entropy_slope,
     log_gamma_remainder,
@@ -118,7 +119,7 @@ soft_outer_squared = _brier_with_soft_labels(outer=True)
 def entropy(a: Scaled) -> Result:
     """Σg(aₖ) − g(S) − (K − 1)ψ(S), with g the entropy of Gamma(·, 1)."""
     total, free = class_sum(a), class_count(a.mantissa) - 1
-    parts = ops.class_sum(0.5 * a.log() + gamma_entropy_remainder(a))
+    parts = ops.class_sum(gamma_entropy(a))
     whole = gamma_entropy_remainder(total) - over(free * digamma_remainder(total), total)
     d_total = gamma_entropy_slope(total) + free * (1 + over(trigamma_remainder(total), total))
     d_a = gamma_entropy_slope(a) - (a * (1 / total)).value * d_total

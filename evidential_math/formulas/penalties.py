@@ -1,10 +1,18 @@
-"""Closed forms of the terms that published objectives add to a Dirichlet's loss.
+"""Closed forms of the terms that published objectives add to a loss.
 
-ã is the concentration with the label's set to 1, and τ is the trigamma remainder.
+ã is a Dirichlet's concentration with the label's set to 1, and τ is the trigamma remainder.
 """
 
 from ..special import ops, scaled
-from ..special.gamma import Step, trigamma_remainder, trigamma_remainder_slope
+from ..special.deviance import log_ratio
+from ..special.gamma import (
+    Step,
+    digamma_remainder,
+    gamma_entropy_step,
+    log_gamma_remainder,
+    trigamma_remainder,
+    trigamma_remainder_slope,
+)
 from ..special.links import Positive
 from ..special.ops import Real, class_count, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
@@ -13,12 +21,29 @@ from .definition import Result, formula
 from .dirichlet import _label
 
 
-@formula(per_class=(0,), wide=True)
-def masked_kl(a: Scaled, y: Real) -> Result:
-    """KL(Dirichlet(ã) ‖ Dirichlet(1, ..., 1))."""
+def _uniform_kl(a: Scaled, excess: Scaled) -> Result:
+    """−H − lnΓ(K), given a − 1. Each part is measured from a = 1, where they cancel."""
+    classes, total = Scaled(class_count(a.mantissa)), class_sum(a)
+    surplus = class_sum(excess)  # S − K
+    whole = (classes.value - 0.5) * log_ratio(total, classes, surplus).value
+    whole = whole + (log_gamma_remainder(total) - log_gamma_remainder(classes))
+    whole = whole + (surplus / total).value * digamma_remainder(total)
+    value = whole - ops.class_sum(gamma_entropy_step(a, excess))
+    # The maximum removes only rounding error: the exact value is never negative.
+    return maximum(value, 0.0), (-dirichlet.entropy.function(a)[1][0],)
+
+
+@formula(per_class=(0,))
+def uniform_kl(a: Positive) -> Result:
+    """KL(Dirichlet(a) ‖ Dirichlet(1, ..., 1))."""
+    return _uniform_kl(a, a.minus_one())
+
+
+@formula(per_class=(0,))
+def masked_kl(a: Positive, y: Real) -> Result:
+    """The same, of ã."""
     chosen, valid = _label(a, y)
-    ones = Scaled(0 * a.mantissa + 1)
-    value, (d_a, _) = dirichlet.kl.function(scaled.where(chosen, 1.0, a), ones)
+    value, (d_a,) = _uniform_kl(*_masked(a, chosen))
     return value * valid, (where(chosen, 0.0, d_a * valid), None)
 
 
@@ -95,3 +120,28 @@ def full_information(a: Positive, y: Real) -> Result:
     d_a = 0.5 * (d_a - p * whole * d_total)
     # The maximum removes only rounding error: the exact value is never negative.
     return maximum(0.5 * value, 0.0) * valid, (where(chosen, 0.0, d_a * valid), None)
+
+
+def _charged(r: Real, nu: Scaled, alpha: Scaled, beta: Scaled | None = None) -> Result:
+    """|r|·(ν + α + β), for terms that already carry their weights."""
+    terms = [nu, alpha] if beta is None else [nu, alpha, beta]
+    evidence, size = sum(terms[1:], nu), Scaled(abs(r))
+    d_y = where(r == 0, 0.0, where(r < 0, -evidence.value, evidence.value))
+    return (size * evidence).value, (d_y, *[(size * x).value for x in terms])
+
+
+@formula()
+def evidence(
+    gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real, c1: Real, c2: Real, c3: Real
+) -> Result:
+    """|y − γ|·(c₁ν + c₂α + c₃/β)."""
+    terms = Scaled(c1) * nu, Scaled(c2) * alpha, Scaled(c3) / beta
+    value, (d_y, d_nu, d_alpha, d_inverse) = _charged(y - gamma, *terms)
+    return value, (-d_y, d_nu, d_alpha, -d_inverse, d_y, None, None, None)
+
+
+@formula()
+def amini_evidence(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real) -> Result:
+    """|y − γ|·(2ν + α)."""
+    value, (d_y, d_nu, d_alpha) = _charged(y - gamma, 2 * nu, alpha)
+    return value, (-d_y, d_nu, d_alpha, None, d_y)

@@ -26,15 +26,15 @@ def evaluate(program: Program, dtype: torch.dtype, tensors: list[Tensor]) -> Ten
         # The compiler refuses a custom function that gets one tensor twice, as KL(q‖q) does.
         return reference.Reverse.apply(program, dtype, *[x.view_as(x) for x in tensors])
     needed = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
-    formula, entropy = program.formula.number, program.entropy and program.entropy.number
+    formula, bonus = program.formula.number, program.bonus and program.bonus.number
     links = ",".join([link or "" for link in program.links])
-    return _operator(formula, entropy, links, program.weighted, dtype, needed, tensors)[0]
+    return _operator(formula, bonus, links, program.weighted, dtype, needed, tensors)[0]
 
 
 @torch.library.custom_op("evidential_math::fused", mutates_args=())
 def _operator(
     formula: int,
-    entropy: int | None,
+    bonus: int | None,
     links: str,
     weighted: bool,
     dtype: torch.dtype,
@@ -43,9 +43,7 @@ def _operator(
 ) -> list[Tensor]:
     """The values, then each element's gradient for the inputs that need one."""
     held: Any = tuple(link or None for link in links.split(","))
-    program = Program(
-        FORMULAS[formula], held, None if entropy is None else FORMULAS[entropy], weighted
-    )
+    program = Program(FORMULAS[formula], held, None if bonus is None else FORMULAS[bonus], weighted)
     shape, classes = fused.layout(program.formula, inputs)
     gradients: list[Any]
     if 0 in shape or (backend := choice.choose(inputs, classes)) == "torch":
@@ -66,7 +64,7 @@ def _operator(
 @_operator.register_fake
 def _shapes(
     formula: int,
-    entropy: int | None,
+    bonus: int | None,
     links: str,
     weighted: bool,
     dtype: torch.dtype,

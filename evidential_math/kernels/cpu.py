@@ -1,40 +1,45 @@
 """Runs the fused CPU kernels."""
 
 import ctypes
+import dataclasses
 import functools
-import math
-import os
+import struct
+from array import array
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
 
+from . import threads
 from .graph import Signature
 from .jit import compile_function
-from .llvm_source import Source
+from .llvm_source import HEADER, Source
 
-_GRAIN = 1 << 16  # fewer values than this do not repay waking a thread
-_ARGUMENTS = ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
-
-
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="evidential_math")
+_CHUNK = 1 << 14  # values that a thread takes at a time
+_FAILED = HEADER.index("failed")
 
 
-if hasattr(os, "register_at_fork"):  # threads do not survive a fork
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+class _Code:
+    def __init__(self, signature: Signature) -> None:
+        source = Source(signature)
+        self.function = compile_function(source.text, "kernel", None, ctypes.c_void_p)
+        self.scratch_bytes = source.scratch_bytes
 
 
 class Kernel:
-    """Machine code for one signature, on this processor."""
+    """Machine code for one signature, on this processor.
+
+    A call first runs the moderate form of the program. If that meets a saturated head or a
+    logarithm's special case, the general form starts again. The two agree where both apply.
+    """
 
     def __init__(self, signature: Signature) -> None:
-        source = Source(signature)
-        self._function = compile_function(source.text, "kernel", ctypes.c_double, *_ARGUMENTS)
-        self._scratch_bytes = source.scratch_bytes
-        self._dtype = signature.dtype
+        program = dataclasses.replace(signature.program, moderate=True)
+        self._signature, self._moderate = signature, _Code(signature._replace(program=program))
+
+    @functools.cached_property
+    def _general(self) -> _Code:
+        return _Code(self._signature)
 
     def __call__(
         self,
@@ -45,26 +50,30 @@ class Kernel:
         classes: int,
     ) -> Tensor:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
-        entries = [classes, 0 if values is None else values.data_ptr()]
+        chunk = max(_CHUNK // classes // 16, 1) * 16  # whole vectors
+        chunks = -(-rows // chunk)
+        entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
         for x, gradient in zip(inputs, gradients, strict=True):
             strides = (*x.stride(), 0, 0)
             entries += x.data_ptr(), *strides[:2], 0 if gradient is None else gradient.data_ptr()
-        table = (ctypes.c_int64 * len(entries))(*entries)
+        entries += [0] * chunks
 
-        def run(start: int, stop: int) -> float:
-            size = self._scratch_bytes * classes
-            scratch = (ctypes.c_char * size)() if size else None
-            return float(self._function(table, start, min(stop, rows), scratch))
-
-        threads = max(1, min(torch.get_num_threads(), rows * classes // _GRAIN))
-        share = math.ceil(rows / threads)
-        others = [_pool().submit(run, i, i + share) for i in range(share, rows, share)]
-        try:
-            total = run(0, share)
-        finally:  # even on an interrupt, the buffers must outlive the threads that write to them
-            parts = [other.result() for other in others]
+        table = _run(self._moderate, entries, classes, chunks)
+        if table[_FAILED]:
+            table = _run(self._general, entries, classes, chunks)
         if values is not None:
             return values
-        return torch.scalar_tensor(total + sum(parts), dtype=torch.float64, device="cpu").to(
-            self._dtype
-        )
+        dtype = self._signature.dtype
+        if chunks == 1 and abs(total := struct.unpack_from("d", table, -8)[0]) < 1e38:
+            return torch.scalar_tensor(total, dtype=dtype, device="cpu")
+        return torch.frombuffer(table, dtype=torch.float64)[-chunks:].sum().to(dtype)
+
+
+def _run(code: _Code, entries: list[int], classes: int, chunks: int) -> "array[int]":
+    count = 1 if chunks < 3 else min(torch.get_num_threads(), chunks)
+    table = array("q", entries)
+    if size := code.scratch_bytes * classes * count:
+        scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+        table[len(HEADER) - 1] = scratch.data_ptr()
+    threads.call(code.function, table.buffer_info()[0], count)
+    return table

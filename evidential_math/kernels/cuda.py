@@ -61,6 +61,8 @@ def source(signature: Signature) -> str:
                 return f"{names[0]}.to({types[node.kind]}, bitcast=True)"
             case "div" if bits == 32:  # `/` is approximate in float32
                 return f"tl.div_rn({names[0]}, {names[1]})"
+            case "sqrt":  # likewise
+                return f"tl.{'sqrt_rn' if bits == 32 else 'sqrt'}({names[0]})"
             case "fma":  # unlike the operators, it does not broadcast its operands
                 shape = f"(ROWS, {'CLASSES' if node.per_class else 1})"
                 return f"tl.fma({', '.join(f'tl.broadcast_to({n}, {shape})' for n in names)})"
@@ -73,7 +75,8 @@ def source(signature: Signature) -> str:
         *(f"v{node.number} = {expression(node)}" for node in graph.schedule()),
     ]
     for i, node in graph.gradients.items():
-        address, mask = ("row * classes + k", "tile") if i in per_class else ("row", "row < rows")
+        row = f"row * {signature.interleaved}" if i < signature.interleaved else "row"
+        address, mask = ("row * classes + k", "tile") if i in per_class else (row, "row < rows")
         lines.append(f"tl.store(g{i} + {address}, v{node.number}, mask={mask})")
     value = f"v{graph.value.number}"
     if signature.total:

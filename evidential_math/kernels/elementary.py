@@ -49,11 +49,16 @@ def _combine(x: Real, k: Real, f: Real) -> Real:
     square = s * s
     series = horner([-2 / (2 * n + 1) for n in range(_format(x).log_terms, 0, -1)], square)
     result = multiply_add(math.log(2), k, multiply_add(-s, multiply_add(series, square, f), f))
+    if x.graph.moderate:
+        return result.assuming((x >= 2.0 ** (1 - _format(x).bias)) & (x < math.inf))
     outside = where(x == 0, -math.inf, x * math.inf + math.inf)  # NaN for x < 0, inf for inf
     return where((x > 0) & (x < math.inf), result, outside)
 
 
 def log(x: Real) -> Real:
+    if x.graph.moderate:
+        k, m = _split(x)
+        return _combine(x, k, m - 1)
     form = _format(x)
     subnormal = x < 2.0 ** (1 - form.bias)
     k, m = _split(where(subnormal, x * 2.0**form.fraction_bits, x))

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from ..formulas.definition import Formula
 from ..special.links import Link, Positive
+from ..special.scaled import Scaled
 from . import choice, compiled, fused, reference
 from .program import Program
 
@@ -27,34 +29,38 @@ class Input(NamedTuple):
         """The input as a tensor, rounded to 0 or inf if it is out of range."""
         if self.link is None or self.link == "identity":
             return self.raw
-        return self.positive().value
+        if self.link.endswith("exp"):
+            x = Scaled(1.0, self.raw).value  # unlike exp, it has the gradient 0 under a mask
+        else:
+            x = softplus(self.raw, threshold=40)  # from there on it is linear in float64 too
+        return 1 + x if self.link.startswith("1+") else x
 
 
 def evaluate(
     formula: Formula,
     inputs: Sequence[Input],
     *,
-    entropy: tuple[Formula, Tensor] | None = None,
+    bonus: tuple[Formula, Tensor] | None = None,
     weight: Tensor | None = None,
     total: bool = False,
 ) -> Tensor:
-    """weight·(formula − λ·entropy) for each element, or the sum over the elements.
+    """weight·(formula − λ·bonus) for each element, or the sum over the elements.
 
     Args:
         formula: The closed form.
         inputs: Its inputs, in float32, float64 or int64. They broadcast, but for the class axis.
-        entropy: The entropy's formula, and λ.
+        bonus: An entropy's formula and λ, or a penalty's and −λ.
         weight: A factor for each element.
         total: Whether to return the sum.
     """
     tensors = [x.raw for x in inputs]
     dtype = torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
-    if entropy is not None:
-        tensors.append(entropy[1])
+    if bonus is not None:
+        tensors.append(bonus[1])
     if weight is not None:
         tensors.append(weight)
     links = tuple([x.link for x in inputs])
-    program = Program(formula, links, None if entropy is None else entropy[0], weight is not None)
+    program = Program(formula, links, None if bonus is None else bonus[0], weight is not None)
     tensors, shape, classes = _align(formula, tensors)
 
     if torch.compiler.is_compiling():
@@ -62,7 +68,8 @@ def evaluate(
     elif 0 in shape or (backend := choice.choose(tensors, classes)) == "torch":
         values = reference.BothModes.apply(program, dtype, *tensors)
     else:
-        call = fused.Call(program, backend, dtype, shape, classes, total)
+        interleaved = fused.interleaving(formula, tensors, shape)
+        call = fused.Call(program, backend, dtype, shape, classes, total, interleaved)
         if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
             return fused.Fused.apply(call, *tensors)
         return call.launch(tensors, [False] * len(tensors))[0]

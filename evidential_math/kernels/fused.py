@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..formulas.definition import Formula
-from . import reference
+from . import columns, reference
 from .choice import Backend, is_transformed
 from .graph import Signature, Slot
 from .program import Program
@@ -31,6 +31,16 @@ def layout(formula: Formula, tensors: Sequence[Tensor]) -> tuple[torch.Size, int
     return shape, tensors[per_class[0]].shape[-1] if per_class else 1
 
 
+def interleaving(formula: Formula, tensors: Sequence[Tensor], shape: torch.Size) -> int:
+    """How many of the first inputs are the columns of one array: 0, 2 or 4."""
+    if shape.numel() < columns.WORTHWHILE or formula.per_class or tensors[0].dim() == 0:
+        return 0
+    count = tensors[0].stride(-1)
+    first = tensors[:count]
+    alike = count in (2, 4) and len(first) == count and len({x.requires_grad for x in first}) == 1
+    return count if alike and columns.are_columns(first) else 0
+
+
 class Call:
     """A program on one back end, for elements of one shape."""
 
@@ -42,9 +52,11 @@ class Call:
         shape: torch.Size,
         classes: int,
         total: bool,
+        interleaved: int = 0,
     ) -> None:
         self.program, self.backend, self.dtype = program, backend, dtype
         self.shape, self.classes, self.total = shape, classes, total
+        self.interleaved = interleaved
 
     def launch(
         self, inputs: Sequence[Tensor], needed: Sequence[bool]
@@ -56,9 +68,16 @@ class Call:
             uniform = x.dim() == 0
             flat.append(x if uniform or x.dim() == 1 + len(axis) else x.reshape(-1, *axis))
             slots.append(Slot(x.dtype, uniform, need))
-            gradients.append(x.new_empty(self.shape + axis) if need else None)
+            gradients.append(
+                x.new_empty(self.shape + axis) if need and i >= self.interleaved else None
+            )
+        if self.interleaved and needed[0]:
+            gradients[: self.interleaved] = (
+                inputs[0].new_empty(*self.shape, self.interleaved).unbind(-1)
+            )
         kernel = _kernel(
-            self.backend, Signature(self.program, tuple(slots), self.dtype, self.total)
+            self.backend,
+            Signature(self.program, tuple(slots), self.dtype, self.total, self.interleaved),
         )
         values = None if self.total else inputs[0].new_empty(self.shape, dtype=self.dtype)
         return kernel(flat, gradients, values, self.shape.numel(), self.classes), gradients
@@ -85,8 +104,10 @@ class Fused(torch.autograd.Function):
         if gradients is None:
             gradients = call.launch(inputs, needed)[1]
         if not (call.total and upstream.is_cpu and upstream.item() == 1):
+            if call.interleaved and gradients[0] is not None:
+                columns.joined(gradients[0], call.interleaved).mul_(upstream.unsqueeze(-1))
             for i, gradient in enumerate(gradients):
-                if gradient is not None:
+                if gradient is not None and i >= call.interleaved:
                     per_class = i in call.program.formula.per_class
                     gradient.mul_(upstream.unsqueeze(-1) if per_class else upstream)
         return None, *gradients

@@ -30,6 +30,9 @@ class Signature(NamedTuple):
     slots: tuple[Slot, ...]
     dtype: torch.dtype  # of the result
     total: bool  # sum the values, and do not store them
+    interleaved: int = (
+        0  # the first inputs are the columns of one array, and so are their gradients
+    )
 
 
 def _operator(op: str, kind: Kind | None = None, *, swap: bool = False) -> Callable[..., Node]:
@@ -81,6 +84,13 @@ class Node:
     def __abs__(self) -> Node:
         return self.graph.add("abs", "float", self)
 
+    def sqrt(self) -> Node:
+        return self.graph.add("sqrt", "float", self)
+
+    def assuming(self, condition: Node) -> Node:
+        """This value, in a moderate program whose results are void unless the condition holds."""
+        return self.graph.add("assume", "float", self, condition)
+
     def floor(self) -> Node:
         return self.graph.add("floor", "float", self)
 
@@ -118,6 +128,7 @@ class Graph:
     def __init__(self, signature: Signature) -> None:
         formula = signature.program.formula
         self.dtype = torch.float64 if formula.wide else signature.dtype
+        self.moderate = signature.program.moderate
         self._nodes: dict[tuple[object, ...], Node] = {}
         inputs = [
             self.add("input", "float", data=i, per_class=i in formula.per_class)
@@ -125,7 +136,6 @@ class Graph:
         ]
         value, gradients = signature.program.run(*inputs)
         self.value: Node = value
-        self.saturations: list[Node] = signature.program.saturations(*inputs)
         self.gradients: dict[int, Node] = {
             i: self.constant(0.0, "float") if gradient is None else gradient
             for i, (slot, gradient) in enumerate(zip(signature.slots, gradients, strict=True))

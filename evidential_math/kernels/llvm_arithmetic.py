@@ -12,7 +12,7 @@ _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "ne": 
     op: f"fcmp o{op}" for op in ("lt", "le", "gt", "ge", "eq")
 }
 _INT_OPS = {"add": "add", "and": "and", "or": "or", "shl": "shl", "shr": "lshr"}
-_INTRINSICS = {"fma": "fmuladd", "floor": "floor", "abs": "fabs"}
+_INTRINSICS = {"fma": "fmuladd", "floor": "floor", "abs": "fabs", "sqrt": "sqrt"}
 
 
 def _scalar(node: Node) -> str:
@@ -39,3 +39,24 @@ def arithmetic(ir: Builder, node: Node, operands: Sequence[str]) -> str:
             return ir.let(f"fneg {typed}")
     codes = _FLOAT_OPS if node.args[0].kind == "float" else _INT_OPS
     return ir.apply(codes[node.op], _scalar(node.args[0]), *operands)
+
+
+class Assumptions:
+    """Keeps whether all the assumptions of a moderate program have held, in every lane."""
+
+    def __init__(self, ir: Builder, dtype: torch.dtype) -> None:
+        # As wide as the numbers, like the masks that comparisons leave in registers.
+        self._ir, self._scalar = ir, f"i{8 * dtype.itemsize}"
+        self._held = ir.cell(ir.vector(self._scalar), ir.literal(-1, self._scalar))
+
+    def add(self, value: str, condition: str) -> str:
+        ir = self._ir
+        mask = ir.let(f"sext {ir.vector('i1')} {condition} to {self._held.type}")
+        ir.write(self._held, ir.apply("and", self._scalar, ir.read(self._held), mask))
+        return value
+
+    def broken(self) -> str:
+        ir = self._ir
+        lanes = ir.apply("icmp eq", self._scalar, ir.read(self._held), "zeroinitializer")
+        bits = ir.let(f"bitcast {ir.vector('i1')} {lanes} to i{ir.lanes}")
+        return ir.let(f"icmp ne i{ir.lanes} {bits}, 0")

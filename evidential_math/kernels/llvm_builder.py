@@ -28,6 +28,13 @@ class Builder:
     def vector(self, scalar: str) -> str:
         return f"<{self.lanes} x {scalar}>"
 
+    @contextmanager
+    def vectors_of(self, lanes: int) -> Iterator[int]:
+        """Another length of vectors, for a while."""
+        before, self.lanes = self.lanes, lanes
+        yield lanes
+        self.lanes = before
+
     def intrinsic(self, name: str, scalar: str) -> str:
         return f"@llvm.{name}.v{self.lanes}f{32 if scalar == 'float' else 64}"
 
@@ -59,11 +66,6 @@ class Builder:
     def minimum(self, a: str, b: int | str) -> str:
         return self.let(f"call i64 @llvm.umin.i64(i64 {a}, i64 {b})")
 
-    def any(self, condition: str) -> str:
-        """Whether a condition holds in some lane."""
-        bits = self.let(f"bitcast {self.vector('i1')} {condition} to i{self.lanes}")
-        return self.let(f"icmp ne i{self.lanes} {bits}, 0")
-
     def first_lanes(self, count: str) -> str:
         """A condition that holds in the first ``count`` lanes."""
         count = self.let(f"trunc i64 {self.minimum(count, self.lanes)} to i32")
@@ -75,6 +77,11 @@ class Builder:
         first = self.let(f"insertelement {vector} poison, {scalar} {value}, i32 0")
         return self.let(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
 
+    def shuffle(self, scalar: str, a: str, b: str, lanes: Sequence[int]) -> str:
+        """These lanes of the two vectors, which are numbered on from a into b."""
+        vector, mask = self.vector(scalar), ", ".join(f"i32 {lane}" for lane in lanes)
+        return self.let(f"shufflevector {vector} {a}, {vector} {b}, <{len(lanes)} x i32> <{mask}>")
+
     def convert(self, value: str, source: str, target: str) -> str:
         if source == target:
             return value
@@ -82,6 +89,13 @@ class Builder:
         return self.let(f"{code} {self.vector(source)} {value} to {self.vector(target)}")
 
     # Memory
+
+    def pointer(self, address: str) -> str:
+        return self.let(f"inttoptr i64 {address} to ptr")
+
+    def take(self, counter: str) -> str:
+        """The next number from a counter that threads share."""
+        return self.let(f"atomicrmw add ptr {counter}, i64 1 monotonic")
 
     def at(self, item: str, base: str, index: int | str) -> str:
         return self.let(f"getelementptr {item}, ptr {base}, i64 {index}")

@@ -1,76 +1,119 @@
 """Writes a graph as an LLVM function on explicit vectors.
 
 A vector holds one value from each of several consecutive elements, so a formula with classes is
-a few plain loops over K, and its sums need no shuffles. The last vector repeats the last element
-in its spare lanes, which then store the same result again: no access is ever out of bounds.
+a few plain loops over K, and its sums need no shuffles.
 
-The function is ``double kernel(i64* table, i64 start, i64 stop, void* scratch)``. It handles the
-elements in [start, stop) and returns the sum of their values. The table holds K and the address
-of the values, then four entries for each input: its address, its strides over elements and over
-classes, and the address of its gradient. Outputs are contiguous.
+The function is ``void kernel(i64* table)``. Any number of threads may call it at once: each takes
+chunks of elements until none is left. The table holds the fields of `HEADER`, then four entries
+for each input: its address, its strides over elements and over classes, and the address of its
+gradient. It ends with a double for each chunk, the sum of its values. Outputs are contiguous.
 """
-
-import torch
 
 from .graph import REDUCTIONS, Graph, Node, Signature, ancestors
 from .jit import ATTRIBUTES
-from .llvm_arithmetic import TYPES, arithmetic
+from .llvm_arithmetic import TYPES, Assumptions, arithmetic
+from .llvm_arrays import Array, Elements
 from .llvm_builder import Builder, Maximum, Sum
+
+# The first two count what threads have taken. "failed" is set if an assumption did not hold.
+HEADER = "next_chunk", "next_scratch", "failed", "rows", "chunk", "classes", "values", "scratch"
 
 
 class Source:
-    """The IR of one kernel in `text`, and the scratch space that it needs for each class."""
+    """The IR of one kernel in `text`, and the scratch space that a thread needs for each class."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._graph = signature, Graph(signature)
         self._float = TYPES[self._graph.dtype]
-        # A whole cache line at a time: the arrays are aligned alike and evict each other. The
-        # loops over classes keep an address for each lane, and there are registers for eight.
-        wide = self._float == "float" and not signature.program.formula.per_class
-        self._ir = Builder(lanes=16 if wide else 8)
+        # A whole cache line at a time: the arrays are aligned alike and evict each other.
+        self._ir = ir = Builder(lanes=16 if self._float == "float" else 8)
         self._values: dict[int, str] = {}  # of the nodes that are in scope
         self._homes: dict[int, tuple[list[str], str, str]] = {}  # of nodes from finished loops
-        self._spilled: dict[int, int] = {}
+        self._buffers: dict[object, int] = {}  # of scratch, each with a vector for each class
         self._write()
-        self.scratch_bytes = len(self._spilled) * self._ir.lanes * self._graph.dtype.itemsize
+        self.scratch_bytes = len(self._buffers) * ir.lanes * self._graph.dtype.itemsize
         self.text = (
-            "define double @kernel(ptr %table, i64 %start, i64 %stop, ptr noalias %scratch) "
-            f"{ATTRIBUTES} {{\n{self._ir.text()}\n}}\n"
+            f"@scratch_bytes = private constant i64 {self.scratch_bytes}\n"
+            f"define void @kernel(ptr %table) {ATTRIBUTES} {{\n{ir.text()}\n}}\n"
         )
 
     def _write(self) -> None:
-        ir, graph, slots = self._ir, self._graph, self._signature.slots
-        nodes, per_class = graph.schedule(), self._signature.program.formula.per_class
-        entries = range(2 + 4 * len(slots))
-        self._table = [ir.let(f"load i64, ptr {ir.at('i64', '%table', i)}") for i in entries]
-        self._classes = self._table[0]
+        ir, slots = self._ir, self._signature.slots
+        places = [ir.at("i64", "%table", i) for i in range(len(HEADER) + 4 * len(slots) + 1)]
+        shared = dict(zip(HEADER[:3], places, strict=False))
+        entries = [ir.let(f"load i64, ptr {place}") for place in places[3:-1]]
+        rows, chunk, self._classes, values, scratch, *entries = entries
+        self._result = Array(TYPES[self._signature.dtype], ir.pointer(values), "1")
+        self._inputs, self._gradients = [], []
+        for i, slot in enumerate(slots):
+            address, stride, class_stride, gradient = entries[4 * i : 4 * i + 4]
+            self._inputs.append(Array(TYPES[slot.dtype], ir.pointer(address), stride, class_stride))
+            per_class = i in self._signature.program.formula.per_class
+            stride = self._classes if per_class else str(len(self._columns(i)))
+            self._gradients.append(Array(TYPES[slot.dtype], ir.pointer(gradient), stride))
+
+        size = ir.let(f"mul i64 {ir.let('load i64, ptr @scratch_bytes')}, {self._classes}")
+        offset = ir.let(f"mul i64 {ir.take(shared['next_scratch'])}, {size}")
+        self._scratch = ir.at("i8", ir.pointer(scratch), offset)
+        nodes = self._graph.schedule()
         self._compute([n for n in nodes if n.op == "input" and slots[int(n.data)].uniform])
-        total, last = Sum(ir, self._float), ir.let("sub i64 %stop, 1")
 
-        with ir.loop("%start", "%stop", ir.lanes) as row:
-            lanes = [ir.let(f"add i64 {row}, {lane}") for lane in range(ir.lanes)]
-            self._rows = [row, *(ir.minimum(i, last) for i in lanes[1:])]
-            self._full = ir.let(f"icmp ule i64 {lanes[-1]}, {last}")
-            for stage in range(1, max(n.stage for n in nodes) + 1):
-                self._class_loop([n for n in nodes if n.op in REDUCTIONS and n.stage == stage], {})
-            if stored := {i: node for i, node in graph.gradients.items() if i in per_class}:
-                self._class_loop([], stored)
-            # All arithmetic before any store, whose branch would cut it into separate blocks.
-            others = {i: node for i, node in graph.gradients.items() if i not in per_class}
-            self._compute([graph.value, *others.values()])
-            for i, node in others.items():
-                self._store(node, self._table[5 + 4 * i], slots[i].dtype)
+        ir.emit("br label %next\nnext:")
+        number = ir.take(shared["next_chunk"])
+        start = ir.let(f"mul i64 {number}, {chunk}")
+        ir.emit(f"br i1 {ir.let(f'icmp ult i64 {start}, {rows}')}, label %work, label %end\nwork:")
+        total, self._assumptions = Sum(ir, self._float), Assumptions(ir, self._graph.dtype)
+        stop = ir.minimum(ir.let(f"add i64 {start}, {chunk}"), rows)
+        with ir.loop(start, stop, ir.lanes) as row:
+            self._elements = Elements(ir, row, ir.let(f"sub i64 {stop}, 1"))
+            value = self._vector(nodes)
             if self._signature.total:
-                total.add(self._without_spare_lanes(self._value(graph.value), row))
+                used = ir.first_lanes(ir.let(f"sub i64 {stop}, {row}"))
+                total.add(ir.select(used, self._float, value, "zeroinitializer"))
             else:
-                self._store(graph.value, self._table[1], self._signature.dtype)
-
+                self._elements.store(
+                    self._result, [ir.convert(value, self._float, self._result.scalar)]
+                )
         add, lanes_sum = ir.intrinsic("vector.reduce.fadd", "double"), total.wide()
         result = ir.let(f"call double {add}(double 0.0, {ir.vector('double')} {lanes_sum})")
-        ir.emit(f"ret double {result}")
+        ir.emit(f"store double {result}, ptr {ir.at('double', places[-1], number)}")
+        ir.emit(f"br i1 {self._assumptions.broken()}, label %fail, label %next\nfail:")
+        for name, stored in ("failed", "1"), ("next_chunk", rows):
+            ir.emit(f"store atomic i64 {stored}, ptr {shared[name]} monotonic, align 8")
+        ir.emit("br label %end\nend:\nret void")
+
+    def _vector(self, nodes: list[Node]) -> str:
+        """Compute one vector of elements, store its gradients, and return its values."""
+        graph, per_class = self._graph, self._signature.program.formula.per_class
+        # All loads before the arithmetic and all stores after it, or their branches would cut it.
+        for i in (int(n.data) for n in nodes if n.op == "input" and n.per_class):
+            self._elements.transpose(self._inputs[i], self._classes, self._buffer(("input", i)))
+        self._loaded: dict[int, str] = {}
+        self._compute([n for n in nodes if n.op == "input" and not n.per_class])
+        for stage in range(1, max(n.stage for n in nodes) + 1):
+            self._class_loop([n for n in nodes if n.op in REDUCTIONS and n.stage == stage], {})
+        if stored := {i: node for i, node in graph.gradients.items() if i in per_class}:
+            self._class_loop([], stored)
+        self._compute([graph.value, *(n for i, n in graph.gradients.items() if i not in stored)])
+        for i in graph.gradients:
+            if i in stored:
+                buffer = self._buffer(("gradient", i))
+                self._elements.transpose(self._gradients[i], self._classes, buffer, back=True)
+            elif (columns := self._columns(i))[0] == i:
+                self._elements.store(self._gradients[i], [self._gradient(j) for j in columns])
+        return self._value(graph.value)
+
+    def _columns(self, i: int) -> range:
+        """The inputs that are interleaved with input i."""
+        interleaved = range(self._signature.interleaved)
+        return interleaved if i in interleaved else range(i, i + 1)
+
+    def _gradient(self, i: int) -> str:
+        value = self._value(self._graph.gradients[i])
+        return self._ir.convert(value, self._float, self._gradients[i].scalar)
 
     def _class_loop(self, reductions: list[Node], gradients: dict[int, Node]) -> None:
-        """One pass over the classes, which makes some reductions and stores some gradients."""
+        """One pass over the classes, which makes some reductions and some gradients."""
         ir, roots = self._ir, [n.args[0] for n in reductions] + list(gradients.values())
         self._compute([n for n in ancestors(roots, self._is_known) if not n.per_class])
         running = [(Sum if n.op == "class_sum" else Maximum)(ir, self._float) for n in reductions]
@@ -79,16 +122,16 @@ class Source:
             self._compute(roots)
             for node, reduction in zip(reductions, running, strict=True):
                 reduction.add(self._value(node.args[0]))
-            for i, node in gradients.items():
-                dtype = self._signature.slots[i].dtype
-                self._store(node, self._table[5 + 4 * i], dtype, per_class=True)
+            for i in gradients:
+                scalar = self._gradients[i].scalar
+                ir.store(self._gradient(i), scalar, self._entry(("gradient", i), scalar, self._k))
             for number in self._values.keys() - outside:
                 self._homes.setdefault(number, (ir.lines, self._values.pop(number), self._k))
         for node, reduction in zip(reductions, running, strict=True):
             self._values[node.number] = reduction.result()
 
     def _is_known(self, node: Node) -> bool:
-        worth_keeping = node.kind == "float" and node.op != "class_index"
+        worth_keeping = node.kind == "float" and node.op not in ("class_index", "input", "assume")
         return node.number in self._values or (node.number in self._homes and worth_keeping)
 
     def _compute(self, roots: list[Node]) -> None:
@@ -99,69 +142,44 @@ class Source:
         """A node's value; if an earlier loop computed it, that loop now leaves it in scratch."""
         ir = self._ir
         if node.number not in self._values:
-            if node.number not in self._spilled:
-                self._spilled[node.number], here = len(self._spilled), ir.lines
-                ir.lines, name, k = self._homes[node.number]
-                ir.store(name, self._float, self._scratch(node, k))
+            if node.number not in self._buffers:
+                here, (ir.lines, name, k) = ir.lines, self._homes[node.number]
+                ir.store(name, self._float, self._entry(node.number, self._float, k))
                 ir.lines = here
-            self._values[node.number] = ir.load(self._float, self._scratch(node, self._k))
+            place = self._entry(node.number, self._float, self._k)
+            self._values[node.number] = ir.load(self._float, place)
         return self._values[node.number]
 
-    def _scratch(self, node: Node, k: str) -> str:
-        ir = self._ir
-        start = ir.let(f"mul i64 {self._classes}, {self._spilled[node.number]}")
-        return ir.at(ir.vector(self._float), "%scratch", ir.let(f"add i64 {start}, {k}"))
+    def _buffer(self, key: object) -> str:
+        ir, number = self._ir, self._buffers.setdefault(key, len(self._buffers))
+        return ir.at(
+            ir.vector(self._float), self._scratch, ir.let(f"mul i64 {self._classes}, {number}")
+        )
+
+    def _entry(self, key: object, scalar: str, k: str) -> str:
+        return self._ir.at(self._ir.vector(scalar), self._buffer(key), k)
 
     def _instruction(self, node: Node) -> str:
         ir = self._ir
         if node.op == "input":
-            return self._load(node)
+            return ir.convert(self._load(node), self._inputs[int(node.data)].scalar, self._float)
         if node.op in ("class_index", "class_count"):
             integer = self._k if node.per_class else self._classes
             return ir.splat(ir.let(f"sitofp i64 {integer} to {self._float}"), self._float)
-        return arithmetic(ir, node, [self._value(arg) for arg in node.args])
+        operands = [self._value(arg) for arg in node.args]
+        if node.op == "assume":
+            return self._assumptions.add(*operands)
+        return arithmetic(ir, node, operands)
 
     def _load(self, node: Node) -> str:
         ir, i = self._ir, int(node.data)
-        slot = self._signature.slots[i]
-        address, stride, class_stride = self._table[2 + 4 * i : 5 + 4 * i]
-        scalar, base = TYPES[slot.dtype], ir.let(f"inttoptr i64 {address} to ptr")
-        if slot.uniform:
-            loaded = ir.splat(ir.let(f"load {scalar}, ptr {base}"), scalar)
-        elif node.per_class:
-            column = ir.at(scalar, base, ir.let(f"mul i64 {self._k}, {class_stride}"))
-            loaded = ir.gather(scalar, self._lanes(scalar, column, stride))
-        else:
-            cell, unit = ir.cell(ir.vector(scalar)), ir.let(f"icmp eq i64 {stride}, 1")
-            for dense in ir.branches(ir.let(f"and i1 {unit}, {self._full}")):
-                if dense:
-                    ir.write(cell, ir.load(scalar, ir.at(scalar, base, self._rows[0])))
-                else:
-                    ir.write(cell, ir.gather(scalar, self._lanes(scalar, base, stride)))
-            loaded = ir.read(cell)
-        return ir.convert(loaded, scalar, self._float)
-
-    def _store(self, node: Node, address: str, dtype: torch.dtype, per_class: bool = False) -> None:
-        ir, scalar = self._ir, TYPES[dtype]
-        value = ir.convert(self._value(node), self._float, scalar)
-        base = ir.let(f"inttoptr i64 {address} to ptr")
-        if per_class:
-            column = ir.at(scalar, base, self._k)
-            ir.scatter(value, scalar, self._lanes(scalar, column, self._classes))
-            return
-        for dense in ir.branches(self._full):
-            if dense:
-                ir.store(value, scalar, ir.at(scalar, base, self._rows[0]))
-            else:
-                ir.scatter(value, scalar, self._lanes(scalar, base, "1"))
-
-    def _lanes(self, scalar: str, base: str, stride: str) -> list[str]:
-        """The address of each lane's element."""
-        return [
-            self._ir.at(scalar, base, self._ir.let(f"mul i64 {i}, {stride}")) for i in self._rows
-        ]
-
-    def _without_spare_lanes(self, value: str, row: str) -> str:
-        ir = self._ir
-        used = ir.first_lanes(ir.let(f"sub i64 %stop, {row}"))
-        return ir.select(used, self._float, value, "zeroinitializer")
+        x = self._inputs[i]
+        if self._signature.slots[i].uniform:
+            return ir.splat(ir.let(f"load {x.scalar}, ptr {x.address}"), x.scalar)
+        if node.per_class:
+            return ir.load(x.scalar, self._entry(("input", i), x.scalar, self._k))
+        if i not in self._loaded:
+            columns = self._columns(i)
+            vectors = self._elements.load(self._inputs[columns[0]], len(columns))
+            self._loaded.update(zip(columns, vectors, strict=True))
+        return self._loaded[i]

@@ -3,36 +3,32 @@
 from dataclasses import dataclass
 
 from ..formulas.definition import Formula
-from ..special.links import Link, Positive, saturation
+from ..special.links import Link, Positive
 from ..special.ops import Real, where
 
 
 @dataclass(frozen=True)
 class Program:
-    """weight·(formula − λ·entropy), as a function of raw inputs.
+    """weight·(formula − λ·bonus), as a function of raw inputs.
 
-    The inputs are those of the formula, then λ if there is an entropy, then the weight if the
+    The inputs are those of the formula, then λ if there is a bonus, then the weight if the
     program is weighted.
 
     Attributes:
         formula: The data term.
         links: For each input of the formula, its link if it is a positive parameter, else None.
-        entropy: A formula of all the inputs of the data term but the last, which is the target.
+        bonus: An entropy, or with a negative λ a penalty. It takes as many of the data term's
+            inputs as it has arguments.
         weighted: Whether a weight follows. An element of weight 0 gives exactly 0.
-        moderate: Whether to assume that no activation saturates. The results are then valid only
-            where none of the `saturations` holds.
+        moderate: Whether to assume that no activation saturates and that logarithms meet only
+            normal numbers. Only a graph can run such a program, and check that it may.
     """
 
     formula: Formula
     links: tuple[Link | None, ...]
-    entropy: Formula | None = None
+    bonus: Formula | None = None
     weighted: bool = False
     moderate: bool = False
-
-    def saturations(self, *inputs: Real) -> list[Real]:
-        """The conditions under which a moderate program is wrong."""
-        pairs = zip(inputs, self.links if self.moderate else (), strict=False)
-        return [saturation(x, link) for x, link in pairs if link and link != "identity"]
 
     def run(self, *inputs: Real) -> tuple[Real, list[Real | None]]:
         """The value, and its derivative in each raw input (None for a discrete one)."""
@@ -42,13 +38,13 @@ class Program:
         ]
         value, slopes = self.formula.function(*arguments)
         gradients = list(slopes)
-        if self.entropy is not None:
+        if self.bonus is not None:
             strength = inputs[len(arguments)]
-            entropy, slopes = self.entropy.function(*arguments[:-1])
-            value = value - strength * entropy
+            bonus, slopes = self.bonus.function(*arguments[: self.bonus.arity])
+            value = value - strength * bonus
             for i, slope in enumerate(slopes):
-                gradients[i] = gradients[i] - strength * slope
-            gradients.append(-entropy)
+                gradients[i] = gradients[i] if slope is None else gradients[i] - strength * slope
+            gradients.append(-bonus)
         for i, argument in enumerate(arguments):
             if isinstance(argument, Positive):
                 gradients[i] = argument.raw_gradient(gradients[i])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -10,13 +10,29 @@ from torch import Tensor
 from .._weighting import weigh
 from ..families.base import Family
 from ..families.classes import ClassFamily
-from ..families.closed_form import ClosedFormFamily
-from ..families.normal_inverse_wishart import NormalInverseWishart
-from ..kernels.evaluate import Input
-from ..losses import Reduction
+from ..families.gamma import Gamma
+from ..families.normal_inverse_gamma import NormalInverseGamma
+from ..formulas.definition import Formula
+from ..kernels.evaluate import Input, evaluate
+from ..losses import Reduction, _strength
 from ..regularizers import _as_dirichlet, _require_family, _require_nonnegative
 
 Terms: TypeAlias = Mapping[str, tuple[float | Tensor, Tensor]]
+_WEIGHTING: dict[str, Any] = {
+    "reduction": "mean",
+    "sample_weight": None,
+    "class_weight": None,
+    "mask": None,
+    "ignore_index": -100,
+}
+
+
+class Fusion(NamedTuple):
+    """data − strength·bonus, where ``data`` names one of the family's formulas."""
+
+    data: str
+    bonus: Formula
+    strength: float | Tensor
 
 
 class Method(torch.nn.Module):
@@ -45,6 +61,12 @@ class Method(torch.nn.Module):
     families: ClassVar[tuple[type[Family], ...]] = (Family,)
     _needs_kept: ClassVar[bool] = False  # whether `compose` has a statistic of the whole batch
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A kernel stands for its own class's terms, and not for those of a subclass.
+        if "_fusion" not in vars(cls) and {"compose", "terms"} & vars(cls).keys():
+            cls._fusion = Method._fusion  # type: ignore[method-assign]
+
     def compose(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Terms:
         """The coefficient of each term, and its value for each element or one value for all.
 
@@ -53,10 +75,31 @@ class Method(torch.nn.Module):
         """
         raise NotImplementedError
 
+    def _fusion(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Fusion | None:
+        """The sum of the terms of `compose` as a single kernel, where there is one."""
+        return None
+
     def forward(self, q: Any, y: Any, **options: Any) -> Tensor:
         """The loss: the sum of `terms`, which takes the same arguments."""
-        first, *others = self.terms(q, y, **options).values()
-        return sum(others, first)
+        inputs = {name: x for name, x in options.items() if name not in _WEIGHTING}
+        elementwise = isinstance(q, ClassFamily | Gamma | NormalInverseGamma)
+        fusion = (
+            elementwise
+            and isinstance(q, self.families)
+            and self._fusion(q, q._as_target(y), **inputs)
+        )
+        if not fusion:
+            first, *others = self.terms(q, y, **options).values()
+            return sum(others, first)
+        y, weight = weigh(q, y, *[options.get(name, x) for name, x in _WEIGHTING.items()])
+        strength = _strength(q, y, fusion.strength)
+        return evaluate(
+            q._formula(fusion.data, y),
+            (*q._operands(), Input(y)),
+            bonus=None if strength is None else (fusion.bonus, strength),
+            weight=weight,
+            total=options.get("reduction") != "none",
+        )
 
     def terms(
         self,
@@ -86,7 +129,7 @@ class Method(torch.nn.Module):
         given = any(x is not None for x in (sample_weight, class_weight, mask))
         if weight is not None and (given or weight.dim() > 0 or not shape):
             kept = (weight != 0).expand(shape)
-            q = _harmless(q, kept)
+            q = q._harmless(kept)
         if self._needs_kept:
             inputs["kept"] = kept
 
@@ -148,21 +191,3 @@ def per_element(name: str, x: Any, q: Family) -> Tensor:
             f"{name} has shape {list(x.shape)}, but the loss has shape {list(q.batch_shape)}"
         )
     return x
-
-
-def _harmless(q: Family, kept: Tensor) -> Family:
-    """q with ordinary parameters where it is dropped, since 0 times an overflow is NaN."""
-
-    def replaced(x: Tensor, other: float = 2.0) -> Tensor:
-        return torch.where(kept.reshape(kept.shape + (1,) * (x.dim() - kept.dim())), x, other)
-
-    def held(x: Input) -> Input:
-        return Input(replaced(x.raw), x.link)
-
-    if isinstance(q, NormalInverseWishart):
-        unit, diagonal = q._factor.unit, q._factor.diagonal
-        parameters = held(q._kappa), held(q._alpha), held(diagonal), replaced(unit, 0.0)
-        return q._from_head(replaced(q.loc), *parameters)
-    if isinstance(q, ClosedFormFamily):
-        return q._from_inputs([held(x) for x in q._inputs], q._validate_args)
-    return q

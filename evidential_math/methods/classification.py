@@ -3,7 +3,7 @@
 a is the concentration, S its sum, e the one-hot label, and 1 the uniform Dirichlet.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,11 +11,12 @@ from torch import Tensor
 from .. import regularizers
 from ..families.beta import Beta
 from ..families.dirichlet import Dirichlet
+from ..formulas import penalties
 from ..kernels.evaluate import Input
 from ..kernels.reference import widest
 from ..losses import inner_loss, outer_loss
 from ..regularizers import forward_kl, reverse_kl
-from .base import Method, Terms, average, nonnegative, positive, same_kind
+from .base import Fusion, Method, Terms, average, nonnegative, positive, same_kind
 
 
 class _Classification(Method):
@@ -61,15 +62,22 @@ class Sensoy2018(_Classification):
         self.loss = loss
 
     def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor | None = None) -> Terms:
+        weight = self._weight(epoch)
+        loss = inner_loss if self.loss == "inner" else outer_loss
+        data = loss(q, y, base="squared" if self.loss == "brier" else "nll", reduction="none")
+        return {"data": (1, data), "kl": (weight, regularizers.masked_kl(q, y))}
+
+    def _fusion(self, q: Any, y: Tensor, *, epoch: float | Tensor | None = None) -> Fusion | None:
+        if y.is_floating_point():
+            return None
+        data = "outer_squared" if self.loss == "brier" else f"{self.loss}_nll"
+        return Fusion(data, penalties.masked_kl, -self._weight(epoch))
+
+    def _weight(self, epoch: float | Tensor | None) -> float | Tensor:
         if epoch is None and self.annealing_epochs > 0:
             raise TypeError("Sensoy2018 needs epoch=, unless annealing_epochs is 0")
         ramp = regularizers.linear_ramp(0 if epoch is None else epoch, self.annealing_epochs)
-        loss = inner_loss if self.loss == "inner" else outer_loss
-        data = loss(q, y, base="squared" if self.loss == "brier" else "nll", reduction="none")
-        return {
-            "data": (1, data),
-            "kl": (self.regularizer_weight * ramp, regularizers.masked_kl(q, y)),
-        }
+        return self.regularizer_weight * ramp
 
 
 class Malinin2018(_Classification):
@@ -221,6 +229,9 @@ class Kopetzki2021(_Classification):
             "brier": (1, outer_loss(q, y, base="squared", reduction="none")),
             "kl": (self.regularizer_weight, reverse_kl(q)),
         }
+
+    def _fusion(self, q: Any, y: Tensor) -> Fusion:
+        return Fusion("outer_squared", penalties.uniform_kl, -self.regularizer_weight)
 
 
 class Bao2021(_Classification):

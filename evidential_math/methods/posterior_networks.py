@@ -4,9 +4,10 @@ from torch import Tensor
 
 from ..families.base import Family
 from ..families.beta import Beta
+from ..families.closed_form import ClosedFormFamily
 from ..families.dirichlet import Dirichlet
 from ..losses import outer_loss
-from .base import Method, Terms, nonnegative, per_element
+from .base import Fusion, Method, Terms, nonnegative, per_element
 
 
 def _bayesian_loss(q: Family, y: Tensor, entropy_weight: float) -> Terms:
@@ -36,6 +37,9 @@ class Charpentier2022(Method):
 
     def compose(self, q: Family, y: Tensor) -> Terms:
         return _bayesian_loss(q, y, self.entropy_weight)
+
+    def _fusion(self, q: ClosedFormFamily, y: Tensor) -> Fusion:
+        return Fusion("outer_nll", q._formulas.entropy, self.entropy_weight)
 
 
 class Charpentier2020(Charpentier2022):

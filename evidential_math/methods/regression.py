@@ -8,10 +8,11 @@ from torch import Tensor
 
 from .. import _checks, regularizers
 from ..families.normal_inverse_gamma import NormalInverseGamma
+from ..formulas import penalties
 from ..losses import inner_loss
 from ..regularizers import evidence_penalty
 from ..special.scaled import Scaled
-from .base import Method, Terms, nonnegative, per_element
+from .base import Fusion, Method, Terms, nonnegative, per_element
 from .fusion import fuse
 
 
@@ -48,6 +49,9 @@ class Amini2020(_Regression):
 
     def compose(self, q: NormalInverseGamma, y: Tensor) -> Terms:
         return self._penalised(q, y, evidence_penalty(q, y))
+
+    def _fusion(self, q: NormalInverseGamma, y: Tensor) -> Fusion:
+        return Fusion("inner_nll", penalties.amini_evidence, -self.regularizer_weight)
 
 
 class Ma2021(Amini2020):

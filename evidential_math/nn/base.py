@@ -5,6 +5,7 @@ from typing import Literal, cast
 import torch
 from torch import Tensor
 
+from ..kernels import columns
 from ..special.links import Link
 
 Activation = Literal["softplus", "exp"]
@@ -83,12 +84,12 @@ class ScalarHead(Head):
     def _blocks(self, features: Tensor) -> tuple[Tensor, ...]:
         """The raw outputs of each parameter."""
         raw = self._raw(features)
-        return tuple(raw.unbind(-1) if self.outputs is None else raw.split(self.outputs, -1))
+        return tuple(columns.unbind(raw) if self.outputs is None else raw.split(self.outputs, -1))
 
 
 def strictly_lower(entries: Tensor, size: int) -> Tensor:
     """Matrices [..., size, size] that hold the entries below their diagonal, row by row."""
     index = torch.arange(size, device=entries.device)
-    rows, columns = index.unsqueeze(-1), index
-    places = torch.where(columns < rows, rows * (rows - 1) // 2 + columns + 1, 0)
+    rows = index.unsqueeze(-1)
+    places = torch.where(index < rows, rows * (rows - 1) // 2 + index + 1, 0)
     return torch.nn.functional.pad(entries, (1, 0))[..., places]

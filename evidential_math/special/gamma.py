@@ -4,7 +4,7 @@ Formulas cancel the large terms on paper and call these for the rest. Each is on
 t = 1/(1 + x), carried to x by the recurrence Γ(x + 1) = x·Γ(x), and holds on all of (0, ∞).
 """
 
-from .ops import Real, fitted, fitted_slope
+from .ops import Real, constant, fitted, fitted_slope
 from .scaled import Scaled, over
 
 
@@ -44,16 +44,32 @@ def digamma_half_step(x: Scaled) -> Real:
     return fitted("digamma_half", _t(x))
 
 
+def _entropy_polynomial(t: Real) -> Real:
+    return 1 + fitted("log_gamma", t) + (1 - 2 * t) * fitted("digamma", t)
+
+
 def gamma_entropy_remainder(x: Scaled) -> Real:
     """The entropy of Gamma(x, 1), less ½ ln x; it rises to ½ ln 2πe."""
-    rho = digamma_remainder(x)
-    return log_gamma_remainder(x) + rho - over(rho, x)
+    return 1.5 * (1 / x).log1p().value - over(1.0, x) + _entropy_polynomial(_t(x))
+
+
+def gamma_entropy(x: Scaled) -> Real:
+    """The entropy of Gamma(x, 1), with a single logarithm."""
+    return ((1 + 1 / x) * (1 + x).sqrt()).log() - over(1.0, x) + _entropy_polynomial(_t(x))
+
+
+def gamma_entropy_step(x: Scaled, excess: Scaled) -> Real:
+    """The same less its value at 1, given x − 1, with an error that vanishes with x − 1."""
+    t, share = _t(x), excess / x
+    logs = 0.5 * (0.5 * excess).log1p().value + (-0.5 * share).log1p().value
+    slope = 0.5 * fitted_slope("log_gamma", t, constant(0.5, t)) - fitted("digamma", t)
+    return logs + share.value - (excess / (1 + x)).value * slope
 
 
 def gamma_entropy_slope(x: Scaled) -> Real:
     """The derivative in ln x of the entropy of Gamma(x, 1), which falls to ½."""
     tau = trigamma_remainder(x)
-    return 1 - tau + over(tau, x)
+    return 1 - tau + tau * over(1.0, x)
 
 
 class Step:

@@ -11,8 +11,8 @@ Link = Literal["identity", "exp", "softplus", "1+exp", "1+softplus"]
 class Positive(Scaled):
     """The parameter x = link(raw), with what a formula cannot recover from the rounded x.
 
-    A caller that knows of no `saturation` says ``moderate``. x then has no exponent, and the same
-    formulas take a fraction of the operations.
+    In a ``moderate`` program it assumes that raw is within the cut-off. x then has no exponent,
+    and the same formulas take a fraction of the operations.
     """
 
     def __init__(self, raw: Real, link: Link, moderate: bool = False) -> None:
@@ -49,11 +49,6 @@ def _cutoff(z: Real) -> float:
     return 37.0 if is_double(z) else 17.0
 
 
-def saturation(raw: Real, link: Link) -> Real:
-    """Whether an activation is so far out that the parameter needs an exponent."""
-    return abs(raw) > _cutoff(raw) if link.endswith("exp") else raw < -_cutoff(raw)
-
-
 def _beyond(z: Real, core: Real) -> Real:
     """z − core. Autograd would add and subtract its gradient, and so swamp the mantissa's."""
     return where(z == core, 0.0, z - core)
@@ -61,13 +56,13 @@ def _beyond(z: Real, core: Real) -> Real:
 
 def _exp(z: Real, moderate: bool) -> tuple[Scaled, Real]:
     if moderate:
-        return Scaled(moderate_exp(z)), 1.0
+        return Scaled(moderate_exp(z.assuming(abs(z) <= _cutoff(z)))), 1.0
     core = minimum(maximum(z, -_cutoff(z)), _cutoff(z))
     return Scaled(moderate_exp(core), _beyond(z, core)), 1.0
 
 
 def _softplus(z: Real, moderate: bool) -> tuple[Scaled, Real]:
-    core = z if moderate else maximum(z, -_cutoff(z))
+    core = z.assuming(z >= -_cutoff(z)) if moderate else maximum(z, -_cutoff(z))
     positive = core > 0
     # Past twice the cut-off, exp(−z) is lost beside z, and so is any error in it.
     small = moderate_exp(maximum(where(positive, -core, core), -2 * _cutoff(z)))

@@ -1,6 +1,6 @@
 """The terms of `evidential_math.regularizers` that are closed forms of their own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,15 +34,20 @@ def _masked_draws(trial: Trial) -> tuple[list[float], Array]:
     return masked, trial.model.sample(masked, trial.rng, len(trial.theta))
 
 
-def derive_masked_kl(model: Model) -> Expr:
+def derive_uniform_kl(model: Model) -> Expr:
     uniform = model.log_density("other").subs(dict.fromkeys(model.symbols["other"], 1))
-    return _masked(model, model.expectation(model.log_density()) - uniform)
+    return model.expectation(model.log_density()) - uniform
 
 
-def _estimate_masked_kl(trial: Trial, results: list[float]) -> list[tuple[Array, float]]:
-    masked, theta = _masked_draws(trial)
-    uniform = trial.model.logpdf([1.0] * len(masked), theta)
-    return [(trial.model.logpdf(masked, theta) - uniform, results[0])]
+def derive_masked_kl(model: Model) -> Expr:
+    return _masked(model, derive_uniform_kl(model))
+
+
+def _log_ratios(
+    trial: Trial, a: Sequence[float], theta: Array, results: list[float]
+) -> list[tuple[Array, float]]:
+    uniform = trial.model.logpdf([1.0] * len(a), theta)
+    return [(trial.model.logpdf(a, theta) - uniform, results[0])]
 
 
 def derive_lp(model: Model, p: Expr) -> Expr:
@@ -111,11 +116,21 @@ _MASKED_KL = Quantity(
     ("y",),
     lambda model: [derive_masked_kl(model)],
     _call(regularizers.masked_kl),
-    _estimate_masked_kl,
+    lambda trial, results: _log_ratios(trial, *_masked_draws(trial), results),
     r"\mathrm{KL}(\mathrm{Dir}(\tilde a) \,\Vert\, \mathrm{Dir}(1))",
     nonnegative=True,
 )
-for quantity in _MASKED_KL, _information(True), _information(False):
+_UNIFORM_KL = Quantity(
+    "uniform-kl",
+    "KL divergence from the uniform distribution",
+    (),
+    lambda model: [derive_uniform_kl(model)],
+    lambda model, x: [regularizers.reverse_kl(model.argument("q", x))],
+    lambda trial, results: _log_ratios(trial, trial.of("q"), trial.theta, results),
+    r"\mathrm{KL}(\mathrm{Dir}(a) \,\Vert\, \mathrm{Dir}(1))",
+    nonnegative=True,
+)
+for quantity in _UNIFORM_KL, _MASKED_KL, _information(True), _information(False):
     closed_form(quantity, FAMILIES["dirichlet"])
 # The algebra cannot reduce a p-th root, and takes long to give up beyond K = 2.
 _ROOTED = FAMILIES["dirichlet"]._replace(proved=(DIRICHLET[2],))

@@ -16,7 +16,7 @@ import torch
 from ...formulas.definition import Formula
 from ...kernels.graph import Graph, Node, Signature, Slot, ancestors
 from ...kernels.jit import ATTRIBUTES
-from ...kernels.llvm_arithmetic import arithmetic
+from ...kernels.llvm_arithmetic import Assumptions, arithmetic
 from ...kernels.program import Program
 from .base import BETAS, EPSILON
 from .network import Network
@@ -136,20 +136,23 @@ class Source:
             [ir.load("float", ir.unit(self._targets, panel, 0))],
             [ir.splat("%lambda", "float")],
         )
-        count = len(outputs) + 1 + (program.entropy is not None)
-        moderate = _graph(dataclasses.replace(program, moderate=True), len(outputs), count)
-        value = self._evaluate(moderate.saturations, inputs)
-        flags = [value(node, k) for node in moderate.saturations for k in range(len(inputs[0]))]
-        saturated = functools.reduce(functools.partial(ir.apply, "or", "i1"), flags)
+        count = len(outputs) + 1 + (program.bonus is not None)
         share = ir.load("float", ir.unit(self._shares, panel, 0))
-        for taken in ir.branches(ir.any(saturated)):
-            graph = _graph(program, len(outputs), count) if taken else moderate
+        self._assumptions = Assumptions(ir, torch.float32)
+
+        def store(moderate: bool) -> None:
+            graph = _graph(dataclasses.replace(program, moderate=moderate), len(outputs), count)
             value = self._evaluate(list(graph.gradients.values()), inputs)
             for node, own in zip(graph.gradients.values(), outputs, strict=True):
                 for k, i in enumerate(own):
                     if i >= 0:
                         gradient = ir.apply("fmul", "float", value(node, k), share)
                         ir.store(gradient, "float", ir.unit(self._deltas[-1], panel, i))
+
+        store(moderate=True)
+        for broken in ir.branches(self._assumptions.broken()):
+            if broken:
+                store(moderate=False)
 
     def _evaluate(
         self, roots: list[Node], inputs: Sequence[Sequence[str]]
@@ -168,6 +171,8 @@ class Source:
             match node.op:
                 case "input":
                     return inputs[int(node.data)][k]
+                case "assume":
+                    return self._assumptions.add(*(value(arg, k) for arg in node.args))
                 case "class_index" | "class_count":
                     return ir.literal(k if node.per_class else len(classes), "float")
                 case "class_sum" | "class_max":

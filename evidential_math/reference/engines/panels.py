@@ -5,7 +5,6 @@ whole vectors, and the sizes below keep eight sums of 256 bits in registers.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...kernels.llvm_builder import Builder
@@ -29,12 +28,6 @@ class Panels(Builder):
 
     def __init__(self) -> None:
         super().__init__(LANES)
-
-    @contextmanager
-    def vectors_of(self, lanes: int) -> Iterator[None]:
-        self.lanes = lanes
-        yield
-        self.lanes = LANES
 
     def index(self, *terms: tuple[int | str, int]) -> str:
         """Σ index·stride."""
@@ -118,7 +111,9 @@ class Panels(Builder):
                         (1, len(rows) * width) if across == width else (len(rows), len(columns))
                     )
                     for run in range(runs):
-                        part = self._shuffle(sums, sums, range(run * length, (run + 1) * length))
+                        part = self.shuffle(
+                            "float", sums, sums, range(run * length, (run + 1) * length)
+                        )
                         place, kind = self.at("float", corner, run * width), f"<{length} x float>"
                         old = self.let(f"load {kind}, ptr {place}, align 4")
                         new = self.let(f"fadd {kind} {old}, {part}")
@@ -151,11 +146,7 @@ class Panels(Builder):
         halves = (0, 1, 2, 3, 12, 13, 14, 15), (4, 5, 6, 7, 8, 9, 10, 11)
         for masks in neighbours, neighbours, halves:
             vectors = [
-                self.apply("fadd", "float", *(self._shuffle(a, b, mask) for mask in masks))
+                self.apply("fadd", "float", *(self.shuffle("float", a, b, mask) for mask in masks))
                 for a, b in zip(vectors[::2], vectors[1::2], strict=True)
             ]
         return vectors[0]
-
-    def _shuffle(self, a: str, b: str, lanes: tuple[int, ...] | range) -> str:
-        vector, mask = self.vector("float"), ", ".join(f"i32 {lane}" for lane in lanes)
-        return self.let(f"shufflevector {vector} {a}, {vector} {b}, <{len(lanes)} x i32> <{mask}>")
