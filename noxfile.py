@@ -56,9 +56,32 @@ def mutation(session: nox.Session) -> None:
 
 
 @nox.session
+def experiments(session: nox.Session) -> None:
+    """Run the studies; by default all of them, at the command's default preset."""
+    python(session, "-m", "evidential_math", "experiment", *(session.posargs or ["all"]))
+
+
+def _benchmark(session: nox.Session, *args: str) -> None:
+    python(session, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", ".[bench]")
+    files = map(str, sorted(Path("tests/benchmarks").glob("bench_*.py")))
+    python(session, "-m", "pytest", "-q", "--benchmark-quiet", *files, *args)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
-    """Time the losses against the textbook formulas; `-- --device cuda` for a GPU."""
-    python(session, "-m", "pytest", "-q", "tests/benchmarks/bench_losses.py", *session.posargs)
+    """Run the benchmarks; `-- --save FILE` keeps the results, and `-k TEXT` selects some."""
+    _benchmark(session, *session.posargs)
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """On CUDA: the verification, the benchmarks and the paper's experiments."""
+    device = "--device", session.posargs[0] if session.posargs else "cuda"
+    out = "evidential-results/gpu"
+    python(session, "-m", "evidential_math", "verify", *device, "--out", f"{out}/verify")
+    _benchmark(session, *device, "--save", f"{out}/benchmarks.json")
+    study = "all", "--preset", "paper", "--out", f"{out}/experiments"
+    python(session, "-m", "evidential_math", "experiment", *study, *device)
 
 
 @nox.session

@@ -91,10 +91,13 @@ def _kept(q: Family, y: Tensor, shape: torch.Size, mask: Any, ignore_index: int)
             raise TypeError(f"mask must be boolean, got {mask.dtype}; weights go in sample_weight")
     if q._classes is None or y.is_floating_point():
         return mask
+    # Looking costs little on the CPU; on another device it would wait for the queue.
+    looks = mask is None and y.is_cpu and _checks.readable(y)
+    if looks and (y.numel() == 0 or y.min().item() > ignore_index):
+        return None
     labelled = y != ignore_index
-    # Looking costs nothing on the CPU; on another device it would wait for the queue.
-    if mask is None and y.is_cpu and _checks.readable(y):
-        return None if labelled.all() else labelled
+    if looks and labelled.all():
+        return None
     return labelled if mask is None else labelled & mask
 
 

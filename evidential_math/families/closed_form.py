@@ -17,6 +17,9 @@ from .base import Base, Family, Position
 
 def as_parameters(*values: Any) -> list[Tensor]:
     """Numbers, arrays and tensors as tensors of one dtype, at least float32, on one device."""
+    kinds = [isinstance(v, Tensor) and (v.dtype, v.device) for v in values]
+    if kinds[0] and kinds[0][0] in (torch.float32, torch.float64) and kinds[1:] == kinds[:-1]:
+        return list(values)
     tensors = [torch.as_tensor(v) for v in values if hasattr(v, "dtype")]
     # As in torch, a scalar tensor follows the others.
     leading = [x for x in tensors if x.dim() > 0] or tensors

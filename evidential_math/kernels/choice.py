@@ -16,6 +16,8 @@ Backend = Literal["llvm", "triton", "torch"]
 
 _TRITON_MAX_CLASSES = 4096  # a Triton block holds all the classes of an element in registers
 _forced: ContextVar[Backend | None] = ContextVar("backend", default=None)
+forced = _forced.get
+_PLAIN = Tensor, torch.nn.Parameter
 
 
 def available_backends(device: torch.device | str = "cpu") -> tuple[Backend, ...]:
@@ -60,17 +62,14 @@ def use_backend(name: Backend) -> Iterator[None]:
 
 def is_transformed(tensors: Sequence[Tensor]) -> bool:
     """Whether torch needs to see the operations, which a kernel that reads memory would hide."""
+    for x in tensors:
+        if type(x) not in _PLAIN or not torch._C._has_storage(x) or x.is_neg():
+            return True
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
         or (torch._C._len_torch_dispatch_stack() > 0 and _is_traced())
-        or any(
-            type(x) not in (Tensor, torch.nn.Parameter)
-            or not torch._C._has_storage(x)
-            or x.is_neg()
-            for x in tensors
-        )
     )
 
 
@@ -83,17 +82,15 @@ def choose(tensors: Sequence[Tensor], classes: int) -> Backend:
     """The back end for a call on these tensors, which are all on one device."""
     if is_transformed(tensors):
         return "torch"
-    forced, first = _forced.get(), tensors[0]
-    if forced is None and first.is_cpu:
+    name, first = forced(), tensors[0]
+    if name is None and first.is_cpu:
         return "llvm"
     available = available_backends(first.device)
-    if forced is None:
+    if name is None:
         return available[0] if classes <= _TRITON_MAX_CLASSES else "torch"
-    if forced not in available:
-        raise ValueError(
-            f"back end {forced!r} cannot run on {first.device}; use one of {available}"
-        )
-    return forced
+    if name not in available:
+        raise ValueError(f"back end {name!r} cannot run on {first.device}; use one of {available}")
+    return name
 
 
 @functools.cache

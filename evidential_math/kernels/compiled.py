@@ -54,9 +54,7 @@ def _operator(
             torch.zeros_like(x) if g is None else g for x, g in zip(full, slopes, strict=True)
         ]
     else:
-        values, gradients = fused.Call(program, backend, dtype, shape, classes, False).launch(
-            inputs, needed
-        )
+        values, gradients = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
     wanted: list[Any] = [g for g, need in zip(gradients, needed, strict=True) if need]
     return [x.contiguous() for x in (values, *wanted)]
 

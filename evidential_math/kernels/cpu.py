@@ -54,8 +54,13 @@ class Kernel:
         chunks = -(-rows // chunk)
         entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
         for x, gradient in zip(inputs, gradients, strict=True):
-            strides = (*x.stride(), 0, 0)
-            entries += x.data_ptr(), *strides[:2], 0 if gradient is None else gradient.data_ptr()
+            stride, class_stride, *_ = *x.stride(), 0, 0
+            entries += (
+                x.data_ptr(),
+                stride,
+                class_stride,
+                0 if gradient is None else gradient.data_ptr(),
+            )
         entries += [0] * chunks
 
         table = _run(self._moderate, entries, classes, chunks)

@@ -1,5 +1,6 @@
 """The one entry through which the library evaluates a closed form."""
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,8 +11,11 @@ from torch.nn.functional import softplus
 from ..formulas.definition import Formula
 from ..special.links import Link, Positive
 from ..special.scaled import Scaled
-from . import choice, compiled, fused, reference
+from . import choice, columns, compiled, fused, reference
 from .program import Program
+
+_CALLS: dict[tuple[object, ...], fused.Call] = {}
+_MOST_CALLS = 512
 
 
 class Input(NamedTuple):
@@ -54,25 +58,36 @@ def evaluate(
         total: Whether to return the sum.
     """
     tensors = [x.raw for x in inputs]
-    dtype = torch.float64 if any(x.dtype == torch.float64 for x in tensors) else torch.float32
     if bonus is not None:
         tensors.append(bonus[1])
     if weight is not None:
         tensors.append(weight)
-    links = tuple([x.link for x in inputs])
-    program = Program(formula, links, None if bonus is None else bonus[0], weight is not None)
-    tensors, shape, classes = _align(formula, tensors)
+    recipe = formula, tuple([x.link for x in inputs]), bonus and bonus[0], weight is not None
 
-    if torch.compiler.is_compiling():
-        values = compiled.evaluate(program, dtype, tensors)
-    elif 0 in shape or (backend := choice.choose(tensors, classes)) == "torch":
-        values = reference.BothModes.apply(program, dtype, *tensors)
+    compiling = torch.compiler.is_compiling()
+    if plain := not compiling and not choice.is_transformed(tensors):
+        # A small call costs less than deciding how to make it, so the decision is remembered.
+        facts = [(x.dtype, x.shape, x.device, x.requires_grad) for x in tensors]
+        key = recipe, total, torch.is_grad_enabled(), choice.forced(), *facts
+        if call := _CALLS.get(key):
+            return call(tensors)
+
+    program = Program(*recipe)
+    dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in inputs) else torch.float32
+    aligned, shape, classes = _align(formula, tensors)
+    if compiling:
+        values = compiled.evaluate(program, dtype, aligned)
+    elif not plain or 0 in shape or (backend := choice.choose(aligned, classes)) == "torch":
+        values = reference.BothModes.apply(program, dtype, *aligned)
     else:
-        interleaved = fused.interleaving(formula, tensors, shape)
-        call = fused.Call(program, backend, dtype, shape, classes, total, interleaved)
-        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-            return fused.Fused.apply(call, *tensors)
-        return call.launch(tensors, [False] * len(tensors))[0]
+        needed = [torch.is_grad_enabled() and x.requires_grad for x in aligned]
+        interleaved = fused.interleaving(formula, aligned, shape)
+        call = fused.Call(program, backend, dtype, aligned, needed, total, interleaved)
+        if shape.numel() < columns.WORTHWHILE and all(map(operator.is_, aligned, tensors)):
+            if len(_CALLS) >= _MOST_CALLS:
+                _CALLS.clear()
+            _CALLS[key] = call
+        return call(aligned)
     return values.sum() if total else values
 
 

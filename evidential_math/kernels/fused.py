@@ -42,45 +42,51 @@ def interleaving(formula: Formula, tensors: Sequence[Tensor], shape: torch.Size)
 
 
 class Call:
-    """A program on one back end, for elements of one shape."""
+    """A program on one back end, for aligned inputs with the shapes and dtypes of ``like``."""
 
     def __init__(
         self,
         program: Program,
         backend: Backend,
         dtype: torch.dtype,
-        shape: torch.Size,
-        classes: int,
-        total: bool,
+        like: Sequence[Tensor],
+        needed: Sequence[bool],
+        total: bool = False,
         interleaved: int = 0,
     ) -> None:
-        self.program, self.backend, self.dtype = program, backend, dtype
-        self.shape, self.classes, self.total = shape, classes, total
-        self.interleaved = interleaved
+        self.program, self.dtype, self.needed = program, dtype, needed
+        self.total, self.interleaved = total, interleaved
+        self._shape, self._classes = layout(program.formula, like)
+        self._rows = self._shape.numel()
+        axes = [
+            (self._classes,) if i in program.formula.per_class else () for i in range(len(like))
+        ]
+        self._flattened = {
+            i: (-1, *axes[i]) for i, x in enumerate(like) if x.dim() not in (0, 1 + len(axes[i]))
+        }
+        self._allocated = {
+            i: (*self._shape, *axes[i]) for i in range(interleaved, len(like)) if needed[i]
+        }
+        slots = (Slot(x.dtype, x.dim() == 0, need) for x, need in zip(like, needed, strict=True))
+        self._kernel = _kernel(backend, Signature(program, tuple(slots), dtype, total, interleaved))
 
-    def launch(
-        self, inputs: Sequence[Tensor], needed: Sequence[bool]
-    ) -> tuple[Tensor, list[Tensor | None]]:
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+        return Fused.apply(self, *inputs) if True in self.needed else self.launch(inputs)[0]
+
+    def launch(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
         """The values or their sum, and each element's gradient for the inputs that need one."""
-        flat, slots, gradients = [], [], []
-        for i, (x, need) in enumerate(zip(inputs, needed, strict=True)):
-            axis = (self.classes,) if i in self.program.formula.per_class else ()
-            uniform = x.dim() == 0
-            flat.append(x if uniform or x.dim() == 1 + len(axis) else x.reshape(-1, *axis))
-            slots.append(Slot(x.dtype, uniform, need))
-            gradients.append(
-                x.new_empty(self.shape + axis) if need and i >= self.interleaved else None
+        first, flat = inputs[0], list(inputs)
+        gradients: list[Tensor | None] = [None] * len(inputs)
+        for i, shape in self._flattened.items():
+            flat[i] = inputs[i].reshape(shape)
+        for i, shape in self._allocated.items():
+            gradients[i] = inputs[i].new_empty(shape)
+        if self.interleaved and self.needed[0]:
+            gradients[: self.interleaved] = first.new_empty(*self._shape, self.interleaved).unbind(
+                -1
             )
-        if self.interleaved and needed[0]:
-            gradients[: self.interleaved] = (
-                inputs[0].new_empty(*self.shape, self.interleaved).unbind(-1)
-            )
-        kernel = _kernel(
-            self.backend,
-            Signature(self.program, tuple(slots), self.dtype, self.total, self.interleaved),
-        )
-        values = None if self.total else inputs[0].new_empty(self.shape, dtype=self.dtype)
-        return kernel(flat, gradients, values, self.shape.numel(), self.classes), gradients
+        values = None if self.total else first.new_empty(self._shape, dtype=self.dtype)
+        return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
 
 
 class Fused(torch.autograd.Function):
@@ -88,21 +94,21 @@ class Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> Tensor:
-        result, ctx.gradients = call.launch(inputs, ctx.needs_input_grad[1:])
+        result, ctx.gradients = call.launch(inputs)
         ctx.call = call
         ctx.save_for_backward(*inputs)
         return result
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        call, inputs, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        call, inputs, needed = ctx.call, ctx.saved_tensors, ctx.call.needed
         # Giving the buffers away lets autograd adopt them as `.grad` without a copy. A second
         # backward pass through a retained graph computes them again.
         gradients, ctx.gradients = ctx.gradients, None
         if torch.is_grad_enabled() or is_transformed([upstream]):
             return None, *reference.gradients(call.program, call.dtype, inputs, needed, upstream)
         if gradients is None:
-            gradients = call.launch(inputs, needed)[1]
+            gradients = call.launch(inputs)[1]
         if not (call.total and upstream.is_cpu and upstream.item() == 1):
             if call.interleaved and gradients[0] is not None:
                 columns.joined(gradients[0], call.interleaved).mul_(upstream.unsqueeze(-1))

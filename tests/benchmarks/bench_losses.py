@@ -1,131 +1,126 @@
-"""Value and gradient of each loss in float32, against the textbook formula in eager torch.
+"""Each case against the textbook formula, eager and compiled, other libraries, and a memory copy.
 
-Runs of the two alternate, so that both see the same machine; the speed-up is a ratio of medians.
-On the CPU both get one thread. On CUDA, "replay" times a captured graph, which leaves out the host.
+On CUDA, "replay" times captured graphs, which leaves out the host.
 """
 
-import math
-import statistics
-import time
+from typing import NamedTuple
 
 import pytest
 import torch
-from evidential_math.verification import textbook
+from torch.profiler import ProfilerActivity, profile
 
-import evidential_math as em
+from .cases import CASES, LOSSES, MEASURES
 
-ROUNDS = 31
-
-
-def positive(*shape):
-    """Log-uniform on [1, 400]."""
-    return (math.log(400) * torch.rand(shape)).exp().requires_grad_()
+SMALL, LARGE = 1024, 2**20
+MAIN = "NIG inner", "Dirichlet outer + entropy", "head, Amini2020", "head, Sensoy2018"
 
 
-def nig(loss, baseline):
-    def make(size):
-        parameters = [torch.randn(size, requires_grad=True), *(positive(size) for _ in range(3))]
-        return em.NormalInverseGamma, parameters, torch.randn(size), loss, 0.0, baseline
+class Setting(NamedTuple):
+    """``size`` counts rows if it is `SMALL`, and otherwise rows times K or D."""
 
-    return make
-
-
-def gamma(loss, baseline):
-    def make(size):
-        y = torch.poisson(torch.full((size,), 5.0))
-        return em.Gamma, [positive(size), positive(size)], y, loss, 0.0, baseline
-
-    return make
+    case: str
+    size: int = LARGE
+    gradient: bool = True
+    classes: int | None = None
+    dtype: str = "float32"
+    threads: int = 1
 
 
-def dirichlet(classes, loss, baseline, strength):
-    def objective(a, y):
-        return baseline(a, y) - strength * textbook.dirichlet_entropy(a)
-
-    def make(size):
-        rows = size if size == 1024 else size // classes
-        y, whole = torch.randint(classes, (rows,)), objective if strength else baseline
-        return em.Dirichlet, [positive(rows, classes)], y, loss, strength, whole
-
-    return make
+SETTINGS = [
+    *(Setting(c, n, g) for c in LOSSES for n in (LARGE, SMALL) for g in (True, False)),
+    *(Setting(c, n, False) for c in MEASURES for n in (LARGE, SMALL)),
+    *(Setting(c, n) for c in MAIN for n in (2**15, 2**23, 2**25)),
+    *(Setting(c, classes=k) for c in MAIN[1::2] for k in (2, 100, 1000)),
+    *(Setting(c, dtype=dtype) for c in MAIN for dtype in ("float64", "bfloat16")),
+    *(Setting(c, threads=2) for c in MAIN),
+]
 
 
-CASES = {
-    "NIG inner": nig(em.inner_loss, textbook.nig_inner),
-    "Dirichlet outer + entropy, K=10": dirichlet(10, em.outer_loss, textbook.dirichlet_outer, 0.01),
-    "Dirichlet outer + entropy, K=1000": dirichlet(
-        1000, em.outer_loss, textbook.dirichlet_outer, 0.01
-    ),
-    "NIG outer": nig(em.outer_loss, textbook.nig_outer),
-    "Gamma inner": gamma(em.inner_loss, textbook.gamma_inner),
-    "Gamma outer": gamma(em.outer_loss, textbook.gamma_outer),
-    "Dirichlet inner, K=10": dirichlet(10, em.inner_loss, textbook.dirichlet_inner, 0.0),
-    "Dirichlet outer, K=10": dirichlet(10, em.outer_loss, textbook.dirichlet_outer, 0.0),
-}
+def captured(step):
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
 
 
-@pytest.fixture(autouse=True)
-def _one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+def peak_bytes(step, device):
+    """The most that one call allocates at a time, its results included."""
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
+        step()
+    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    sizes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
+    return torch.tensor([0, *sizes]).cumsum(0).max().item()
 
 
-def timed_form(function, parameters, mode):
-    """A function that returns when the value and the gradients are ready."""
-
-    def step():
-        return torch.autograd.grad(function(), parameters)
-
-    if not parameters[0].is_cuda:
-        return step
-    if mode == "replay":
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            step()
-        with torch.cuda.graph(graph, stream=stream):
-            step()
-        step = graph.replay
-    return lambda: (step(), torch.cuda.synchronize())
-
-
-@pytest.mark.parametrize("mode", ["unchecked", "checked", "replay"])
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("large", [True, False], ids=["large", "small"])
-def test_speed(benchmark, record, device, case, large, mode):
-    if mode == "replay" and device == "cpu":
-        pytest.skip("graphs need CUDA")
-    size = 1024 if not large else 2**20 if device == "cpu" else 2**25
+@pytest.mark.parametrize("mode", ["wall", "replay"])
+@pytest.mark.parametrize("setting", SETTINGS, ids=lambda s: "-".join(map(str, s)))
+def test_speed(race, device, setting, mode):
+    if (device == "cpu" and mode == "replay") or (device != "cpu" and setting.threads > 1):
+        pytest.skip("not on this device")
+    case, dtype = CASES[setting.case], getattr(torch, setting.dtype)
+    size = setting.classes or case.source.size
     with torch.device(device):
-        family, parameters, y, loss, strength, baseline = CASES[case](size)
+        *parameters, y = case.source.data(
+            SMALL if setting.size == SMALL else setting.size // size, size
+        )
+    parameters = [x.to(dtype).requires_grad_(setting.gradient) for x in parameters]
 
-    def ours():
-        return loss(
-            family(*parameters, validate_args=mode == "checked"), y, entropy_weight=strength
+    def ours(**options):
+        return lambda *x: case.ours(case.source.build(*x[:-1], **options), x[-1])
+
+    def textbook(*x):
+        values = case.textbook(*x)
+        return values.mean() if setting.case in LOSSES else values
+
+    def widened(function):  # in bfloat16 itself the textbook formulas are noise
+        return (
+            function
+            if dtype != torch.bfloat16
+            else lambda *x: function(*(p.float() for p in x[:-1]), x[-1])
         )
 
-    def theirs():
-        return baseline(*parameters, y).mean()
+    others = {"textbook": textbook}
+    if mode == "wall":  # they check their arguments, which a graph cannot capture
+        others |= case.peers() if dtype == torch.float32 else {}
+    main = setting.case in MAIN
+    if (
+        setting.gradient == (setting.case in LOSSES)
+        and dtype == torch.float32
+        and (main or setting.size == LARGE)
+    ):
+        torch.compiler.reset()
+        others["compiled"] = torch.compile(textbook, dynamic=False)
+    functions = {"ours": ours(validate_args=False), "checked": ours()}
+    functions |= {name: widened(function) for name, function in others.items()}
 
-    torch.testing.assert_close(ours().item(), theirs().item(), rtol=1e-3, atol=0)
-    ours, theirs = (timed_form(f, parameters, mode) for f in (ours, theirs))
-    baseline_times = []
+    with torch.no_grad():
+        expected = functions["ours"](*parameters, y).mean().item()
+    steps = {}
+    for name, function in functions.items():
+        assert function(*parameters, y).mean().item() == pytest.approx(expected, rel=0.02), name
 
-    def run_baseline():
-        start = time.perf_counter()
-        theirs()
-        baseline_times.append(time.perf_counter() - start)
+        def step(function=function):
+            value = function(*parameters, y)
+            return torch.autograd.grad(value, parameters) if setting.gradient else value
 
-    benchmark.pedantic(ours, setup=run_baseline, rounds=ROUNDS, warmup_rounds=3)
-    stats, baseline_time = benchmark.stats.stats, statistics.median(baseline_times[-ROUNDS:])
-    record(
-        case=case,
-        size=f"2^{size.bit_length() - 1} values" if large else "1024 rows",
-        mode=mode,
-        ours_ms=1e3 * stats.median,
-        interquartile_ms=1e3 * stats.iqr,
-        textbook_ms=1e3 * baseline_time,
-        speedup=baseline_time / stats.median,
-    )
+        steps[name] = step
+    memory = {name: peak_bytes(steps[name], device) for name in ("ours", "textbook")}
+
+    # The floor: a copy that moves as many bytes as the inputs and the gradients have.
+    gradients = sum(x.nbytes for x in parameters)
+    moved = y.nbytes + gradients * (1 + setting.gradient)
+    source, target = torch.ones(2, moved // 2, dtype=torch.uint8, device=device)
+    steps["copy"] = lambda: target.copy_(source)
+    if mode == "replay":
+        steps = {name: captured(step) for name, step in steps.items()}
+    rounds = 201 if setting.size == SMALL else 15 if setting.size <= LARGE or device != "cpu" else 3
+    facts = setting._asdict() | {"classes": size, "mode": mode}
+    race(steps, rounds, **facts, peak_bytes=memory, parameter_bytes=gradients)
