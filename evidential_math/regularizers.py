@@ -23,7 +23,6 @@ from .formulas.definition import Formula
 from .kernels.evaluate import Input, evaluate
 from .kernels.reference import widest
 from .special import scaled
-from .special.scaled import Scaled
 
 __all__ = [
     "calibration_penalty",
@@ -176,12 +175,7 @@ def evidence_penalty(
     _require_nonnegative(
         nu_weight=nu_weight, alpha_weight=alpha_weight, inverse_beta_weight=inverse_beta_weight
     )
-    _require_family("q", q, NormalInverseGamma)
-    y, _ = weigh(q, y, "none", None, None, None, _NO_LABEL)
-    dtype = torch.promote_types(q._like().dtype, y.dtype)
-    weights = (nu_weight, alpha_weight, inverse_beta_weight)
-    constants = [Input(q._like().new_full((), x, dtype=dtype)) for x in weights]
-    return evaluate(penalties.evidence, [*q._inputs, Input(y), *constants])
+    return _of_targets(penalties.evidence, q, y, nu_weight, alpha_weight, inverse_beta_weight)
 
 
 def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) -> Tensor:
@@ -193,11 +187,7 @@ def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) 
     >>> standardized_evidence_penalty(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7, power=2)
     tensor(13.4400)
     """
-    _checked_power(power)
-    r, (nu, alpha, beta), dtype = _residual(q, y)
-    square = _squared_scale(nu, alpha, beta)
-    error = Scaled(r.abs()) / square.sqrt() if power == 1 else Scaled(r) / square * Scaled(r)
-    return (error * (2 * nu + alpha)).value.to(dtype)
+    return _of_targets(penalties.standardized_evidence[_checked_power(power)], q, y)
 
 
 def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) -> Tensor:
@@ -215,9 +205,13 @@ def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) ->
     >>> clipped_squared_error(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
     tensor(1.0392)
     """
-    r, parameters, dtype = _residual(q, y, mask)
+    _require_family("q", q, NormalInverseGamma)
+    y, _ = weigh(q, y, "none", None, None, mask, _NO_LABEL)
+    working, dtype = widest(q.gamma.device), torch.promote_types(q.gamma.dtype, y.dtype)
+    r = y.to(working) - q.gamma.to(working)  # widened, so that autograd stays in range
     with torch.no_grad():
-        widths = _squared_scale(*parameters).sqrt().value
+        nu, alpha, beta = map(widened, q._inputs[1:])
+        widths = (beta / alpha * (1 + 1 / nu)).sqrt().value
     if mask is not None:
         kept = _per_element("mask", mask, r.shape, r.device, None)
         r, widths = torch.where(kept, r, 0), torch.where(kept, widths, math.inf)
@@ -316,17 +310,9 @@ def _of_labels(formula: Formula, q: Family, y: Any, *options: float) -> Tensor:
     return evaluate(formula, [held, Input(y), *[Input(held.raw.new_full((), x)) for x in options]])
 
 
-def _residual(
-    q: NormalInverseGamma, y: Any, mask: Any = None
-) -> tuple[Tensor, list[Scaled], torch.dtype]:
-    """y − γ and (ν, α, β), widened so that autograd stays in range, and the result's dtype."""
+def _of_targets(formula: Formula, q: NormalInverseGamma, y: Any, *options: float) -> Tensor:
     _require_family("q", q, NormalInverseGamma)
-    y, _ = weigh(q, y, "none", None, None, mask, _NO_LABEL)
-    working = widest(q.gamma.device)
-    r = y.to(working) - q.gamma.to(working)
-    return r, [widened(x) for x in q._inputs[1:]], torch.promote_types(q.gamma.dtype, y.dtype)
-
-
-def _squared_scale(nu: Scaled, alpha: Scaled, beta: Scaled) -> Scaled:
-    # Not (1 + ν)/ν, whose derivative autograd would take as a difference of near equals.
-    return beta / alpha * (1 + 1 / nu)
+    y, _ = weigh(q, y, "none", None, None, None, _NO_LABEL)
+    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    constants = [Input(q._like().new_full((), x, dtype=dtype)) for x in options]
+    return evaluate(formula, [*q._inputs, Input(y), *constants])

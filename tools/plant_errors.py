@@ -141,8 +141,8 @@ ERRORS = [
     Error(
         "half the series in a kernel's logarithm",
         "kernels/elementary.py",
-        "range(_format(x).log_terms, 0, -1)",
-        "range(_format(x).log_terms // 2, 0, -1)",
+        "(f, _format(x).log_terms)",
+        "(f, _format(x).log_terms // 2)",
         "closed-form.gamma.entropy",
     ),
 ]

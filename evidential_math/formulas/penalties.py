@@ -17,7 +17,7 @@ from ..special.links import Positive
 from ..special.ops import Real, class_count, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
 from . import dirichlet
-from .definition import Result, formula
+from .definition import Formula, Result, formula
 from .dirichlet import _label
 
 
@@ -145,3 +145,21 @@ def amini_evidence(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real
     """|y − γ|·(2ν + α)."""
     value, (d_y, d_nu, d_alpha) = _charged(y - gamma, 2 * nu, alpha)
     return value, (-d_y, d_nu, d_alpha, None, d_y)
+
+
+def _standardized(power: int) -> Formula:
+    """|(y − γ)/w|^power·(2ν + α), where w² = β(1 + ν)/(αν)."""
+
+    def function(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real) -> Result:
+        r, prior_share = y - gamma, 1 / (1 + nu)
+        precision = alpha / beta * (nu * prior_share)
+        factor = precision.sqrt() if power == 1 else precision * Scaled(abs(r))
+        value, (d_y, d_nu, d_alpha) = _charged(r, 2 * nu * factor, alpha * factor)
+        through_w = 0.5 * power * value
+        d_nu = d_nu + (Scaled(through_w) * prior_share).value
+        return value, (-power * d_y, d_nu, d_alpha + through_w, -through_w, power * d_y)
+
+    return Formula(function)
+
+
+standardized_evidence = {power: _standardized(power) for power in (1, 2)}

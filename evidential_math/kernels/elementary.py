@@ -43,14 +43,21 @@ def _split(x: Real) -> tuple[Real, Real]:
     return k, ((shifted & (int(unit) - 1)) + root).from_bits()
 
 
-def _combine(x: Real, k: Real, f: Real) -> Real:
-    """ln x for x = 2ᵏ(1 + f), from ln(1 + f) = 2 atanh(s) with s = f/(2 + f)."""
+def _log1p_series(f: Real, terms: int) -> Real:
+    """ln(1 + f) = 2 atanh(s), with s = f/(2 + f)."""
     s = f / (2 + f)
     square = s * s
-    series = horner([-2 / (2 * n + 1) for n in range(_format(x).log_terms, 0, -1)], square)
-    result = multiply_add(math.log(2), k, multiply_add(-s, multiply_add(series, square, f), f))
+    series = horner([-2 / (2 * n + 1) for n in range(terms, 0, -1)], square)
+    return multiply_add(-s, multiply_add(series, square, f), f)
+
+
+def _combine(x: Real, k: Real, f: Real) -> Real:
+    """ln x for x = 2ᵏ(1 + f)."""
+    result = multiply_add(math.log(2), k, _log1p_series(f, _format(x).log_terms))
     if x.graph.moderate:
-        return result.assuming((x >= 2.0 ** (1 - _format(x).bias)) & (x < math.inf))
+        # The bits of the positive normal numbers are a range of integers.
+        smallest, largest = 1 << _format(x).fraction_bits, _format(x).bits(math.inf) - 1
+        return result.assuming((x.to_bits() - smallest) | (largest - x.to_bits()))
     outside = where(x == 0, -math.inf, x * math.inf + math.inf)  # NaN for x < 0, inf for inf
     return where((x > 0) & (x < math.inf), result, outside)
 
@@ -69,6 +76,11 @@ def log1p(x: Real) -> Real:
     k, m = _split(1 + x)
     # Where k is not 0 the result is over ⅓, and the rounding of 1 + x does no harm.
     return _combine(1 + x, k, where(k == 0, x, m - 1))
+
+
+def unit_log1p(x: Real) -> Real:
+    """ln(1 + x) for x from 0 to 1, where s ≤ ⅓ and a longer series needs no reduction."""
+    return _log1p_series(x, 16 if is_double(x) else 7)
 
 
 def _exp_parts(x: Real) -> tuple[Real, Real]:

@@ -80,12 +80,12 @@ class Call:
         for i, shape in self._flattened.items():
             flat[i] = inputs[i].reshape(shape)
         for i, shape in self._allocated.items():
-            gradients[i] = inputs[i].new_empty(shape)
+            gradients[i] = inputs[i].new_empty(size=shape)
         if self.interleaved and self.needed[0]:
             gradients[: self.interleaved] = first.new_empty(*self._shape, self.interleaved).unbind(
                 -1
             )
-        values = None if self.total else first.new_empty(self._shape, dtype=self.dtype)
+        values = None if self.total else first.new_empty(size=self._shape, dtype=self.dtype)
         return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
 
 

@@ -69,7 +69,7 @@ class Node:
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
 
     log, log1p, exp = elementary.log, elementary.log1p, elementary.exp
-    moderate_exp = elementary.moderate_exp
+    moderate_exp, unit_log1p = elementary.moderate_exp, elementary.unit_log1p
 
     @property
     def dtype(self) -> torch.dtype:
@@ -87,9 +87,11 @@ class Node:
     def sqrt(self) -> Node:
         return self.graph.add("sqrt", "float", self)
 
-    def assuming(self, condition: Node) -> Node:
-        """This value, in a moderate program whose results are void unless the condition holds."""
-        return self.graph.add("assume", "float", self, condition)
+    def assuming(self, margin: Node) -> Node:
+        """This value, in a moderate program whose results are void if the margin is negative."""
+        return self.graph.add(
+            "assume", "float", self, margin if margin.kind == "int" else margin.to_bits()
+        )
 
     def floor(self) -> Node:
         return self.graph.add("floor", "float", self)

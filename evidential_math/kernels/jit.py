@@ -12,14 +12,20 @@ def compile_function(text: str, name: str, result: Any, *arguments: Any) -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # The small code model addresses constants in one instruction. It needs them near the code,
+    # which llvmlite's own memory manager ensures.
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), jit=True
+        llvm.get_host_cpu_name(),
+        llvm.get_host_cpu_features().flatten(),
+        reloc="pic",
+        codemodel="small",
+        jit=True,
     )
     module = llvm.parse_assembly(text)
     module.verify()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
     builder.getModulePassManager().run(module, builder)
-    engine = llvm.create_mcjit_compiler(module, machine)
+    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=True)
     engine.finalize_object()
     function: Any = ctypes.CFUNCTYPE(result, *arguments)(engine.get_function_address(name))
     function.engine = engine  # owns the machine code

@@ -11,7 +11,7 @@ TYPES = {torch.float32: "float", torch.float64: "double", torch.int64: "i64"}
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "ne": "fcmp une"} | {
     op: f"fcmp o{op}" for op in ("lt", "le", "gt", "ge", "eq")
 }
-_INT_OPS = {"add": "add", "and": "and", "or": "or", "shl": "shl", "shr": "lshr"}
+_INT_OPS = {"add": "add", "sub": "sub", "and": "and", "or": "or", "shl": "shl", "shr": "lshr"}
 _INTRINSICS = {"fma": "fmuladd", "floor": "floor", "abs": "fabs", "sqrt": "sqrt"}
 
 
@@ -42,21 +42,19 @@ def arithmetic(ir: Builder, node: Node, operands: Sequence[str]) -> str:
 
 
 class Assumptions:
-    """Keeps whether all the assumptions of a moderate program have held, in every lane."""
+    """Collects the sign bits of a moderate program's margins."""
 
     def __init__(self, ir: Builder, dtype: torch.dtype) -> None:
-        # As wide as the numbers, like the masks that comparisons leave in registers.
         self._ir, self._scalar = ir, f"i{8 * dtype.itemsize}"
-        self._held = ir.cell(ir.vector(self._scalar), ir.literal(-1, self._scalar))
+        self._signs = ir.cell(ir.vector(self._scalar))
 
-    def add(self, value: str, condition: str) -> str:
+    def add(self, value: str, margin: str) -> str:
         ir = self._ir
-        mask = ir.let(f"sext {ir.vector('i1')} {condition} to {self._held.type}")
-        ir.write(self._held, ir.apply("and", self._scalar, ir.read(self._held), mask))
+        ir.write(self._signs, ir.apply("or", self._scalar, ir.read(self._signs), margin))
         return value
 
     def broken(self) -> str:
         ir = self._ir
-        lanes = ir.apply("icmp eq", self._scalar, ir.read(self._held), "zeroinitializer")
+        lanes = ir.apply("icmp slt", self._scalar, ir.read(self._signs), "zeroinitializer")
         bits = ir.let(f"bitcast {ir.vector('i1')} {lanes} to i{ir.lanes}")
         return ir.let(f"icmp ne i{ir.lanes} {bits}, 0")

@@ -1,10 +1,9 @@
 """Moves values between tensors and vectors that hold one value from each of several elements.
 
-The last vector repeats the last element in its spare lanes, which then store the same result
-again: no access is ever out of bounds.
+The last vector repeats the last element in its spare lanes: no access is ever out of bounds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .llvm_builder import Builder
@@ -38,7 +37,8 @@ class Elements:
         """A vector for each of the consecutive values that an element has."""
         ir = self._ir
         cells = [ir.cell(ir.vector(x.scalar)) for _ in range(columns)]
-        for dense in self._if_dense(x, columns):
+        adjacent = ir.let(f"icmp eq i64 {x.stride}, {columns}")
+        for dense in ir.branches(ir.let(f"and i1 {adjacent}, {self._full}")):
             if dense:
                 with ir.vectors_of(ir.lanes * columns) as lanes:
                     whole = ir.load(x.scalar, self._row(x, self._first))
@@ -52,24 +52,42 @@ class Elements:
                 ir.write(cell, value)
         return [ir.read(cell) for cell in cells]
 
-    def store(self, x: Array, values: Sequence[str]) -> None:
-        """The reverse of `load`, for a number of columns that is a power of two."""
+    def store(self, outputs: Sequence[tuple[Array, Sequence[str]]]) -> None:
+        """Write to contiguous arrays, each with a vector for each of its 1, 2 or 4 columns.
+
+        A vector with spare lanes goes by way of the stack. Had each store a branch of its own,
+        LLVM would move the arithmetic in between them, where it overlaps less.
+        """
+        ir, copies = self._ir, []
+        for x, columns in outputs:
+            whole = self._interleaved(x.scalar, columns)
+            with ir.vectors_of(ir.lanes * len(columns)):
+                spare, target = (
+                    ir.cell(ir.vector(x.scalar), None).address,
+                    self._row(x, self._first),
+                )
+                ir.store(
+                    whole, x.scalar, ir.let(f"select i1 {self._full}, ptr {target}, ptr {spare}")
+                )
+            copies.append((x.scalar, spare, target, len(columns)))
+        for full in ir.branches(self._full):
+            for scalar, spare, target, columns_count in () if full else copies:
+                rows = ir.let(f"sub i64 {ir.let(f'add i64 {self._last}, 1')}, {self._first}")
+                with ir.loop("0", ir.let(f"mul i64 {rows}, {columns_count}"), 1) as i:
+                    item = ir.let(f"load volatile {scalar}, ptr {ir.at(scalar, spare, i)}")
+                    ir.emit(f"store {scalar} {item}, ptr {ir.at(scalar, target, i)}")
+
+    def _interleaved(self, scalar: str, columns: Sequence[str]) -> str:
         ir, lanes = self._ir, self._ir.lanes
-        for dense in self._if_dense(x, len(values)):
-            if not dense:
-                for i, value in enumerate(values):
-                    ir.scatter(value, x.scalar, self._lanes(x, i))
-                continue
-            parts, width = list(values), lanes
-            while len(parts) > 1:
-                with ir.vectors_of(width):
-                    pairs = zip(parts[::2], parts[1::2], strict=True)
-                    parts = [ir.shuffle(x.scalar, a, b, range(2 * width)) for a, b in pairs]
-                width *= 2
+        parts, width = list(columns), lanes
+        while len(parts) > 1:
             with ir.vectors_of(width):
-                order = [i for lane in range(lanes) for i in range(lane, width, lanes)]
-                whole = ir.shuffle(x.scalar, parts[0], parts[0], order)
-                ir.store(whole, x.scalar, self._row(x, self._first))
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [ir.shuffle(scalar, a, b, range(2 * width)) for a, b in pairs]
+            width *= 2
+        with ir.vectors_of(width):
+            order = [i for lane in range(lanes) for i in range(lane, width, lanes)]
+            return ir.shuffle(scalar, parts[0], parts[0], order)
 
     def transpose(self, x: Array, classes: str, vectors: str, *, back: bool = False) -> None:
         """Copy the elements' classes to a vector for each class at ``vectors``, or ``back``."""
@@ -103,10 +121,6 @@ class Elements:
                         )
                 for i, target in zip((0, 2, 1, 3, 4, 6, 5, 7), targets, strict=True):
                     ir.store(block[i], x.scalar, target)
-
-    def _if_dense(self, x: Array, columns: int) -> Iterator[bool]:
-        dense = self._ir.let(f"icmp eq i64 {x.stride}, {columns}")
-        return self._ir.branches(self._ir.let(f"and i1 {dense}, {self._full}"))
 
     def _row(self, x: Array, row: str) -> str:
         return self._ir.at(x.scalar, x.address, self._ir.let(f"mul i64 {row}, {x.stride}"))

@@ -118,10 +118,11 @@ class Builder:
             item = self.let(f"extractelement {self.vector(scalar)} {value}, i32 {lane}")
             self.emit(f"store {scalar} {item}, ptr {address}")
 
-    def cell(self, type: str, initial: str = "zeroinitializer") -> Cell:
+    def cell(self, type: str, initial: str | None = "zeroinitializer") -> Cell:
         cell = Cell(self._name(), type)
         self._blocks[0].insert(0, f"{cell.address} = alloca {type}")
-        self.write(cell, initial)
+        if initial:
+            self.write(cell, initial)
         return cell
 
     def read(self, cell: Cell) -> str:

@@ -66,14 +66,7 @@ class Source:
         stop = ir.minimum(ir.let(f"add i64 {start}, {chunk}"), rows)
         with ir.loop(start, stop, ir.lanes) as row:
             self._elements = Elements(ir, row, ir.let(f"sub i64 {stop}, 1"))
-            value = self._vector(nodes)
-            if self._signature.total:
-                used = ir.first_lanes(ir.let(f"sub i64 {stop}, {row}"))
-                total.add(ir.select(used, self._float, value, "zeroinitializer"))
-            else:
-                self._elements.store(
-                    self._result, [ir.convert(value, self._float, self._result.scalar)]
-                )
+            self._vector(nodes, total, ir.let(f"sub i64 {stop}, {row}"))
         add, lanes_sum = ir.intrinsic("vector.reduce.fadd", "double"), total.wide()
         result = ir.let(f"call double {add}(double 0.0, {ir.vector('double')} {lanes_sum})")
         ir.emit(f"store double {result}, ptr {ir.at('double', places[-1], number)}")
@@ -82,9 +75,10 @@ class Source:
             ir.emit(f"store atomic i64 {stored}, ptr {shared[name]} monotonic, align 8")
         ir.emit("br label %end\nend:\nret void")
 
-    def _vector(self, nodes: list[Node]) -> str:
-        """Compute one vector of elements, store its gradients, and return its values."""
-        graph, per_class = self._graph, self._signature.program.formula.per_class
+    def _vector(self, nodes: list[Node], total: Sum, left: str) -> None:
+        """Compute and store one vector of elements, of which so many are left in the chunk."""
+        ir, graph = self._ir, self._graph
+        per_class = self._signature.program.formula.per_class
         # All loads before the arithmetic and all stores after it, or their branches would cut it.
         for i in (int(n.data) for n in nodes if n.op == "input" and n.per_class):
             self._elements.transpose(self._inputs[i], self._classes, self._buffer(("input", i)))
@@ -95,13 +89,20 @@ class Source:
         if stored := {i: node for i, node in graph.gradients.items() if i in per_class}:
             self._class_loop([], stored)
         self._compute([graph.value, *(n for i, n in graph.gradients.items() if i not in stored)])
-        for i in graph.gradients:
-            if i in stored:
-                buffer = self._buffer(("gradient", i))
-                self._elements.transpose(self._gradients[i], self._classes, buffer, back=True)
-            elif (columns := self._columns(i))[0] == i:
-                self._elements.store(self._gradients[i], [self._gradient(j) for j in columns])
-        return self._value(graph.value)
+        outputs = [
+            (self._gradients[i], [self._gradient(j) for j in self._columns(i)])
+            for i in graph.gradients
+            if i not in stored and i == self._columns(i)[0]
+        ]
+        value = self._value(graph.value)
+        if self._signature.total:
+            total.add(ir.select(ir.first_lanes(left), self._float, value, "zeroinitializer"))
+        else:
+            outputs.append((self._result, [ir.convert(value, self._float, self._result.scalar)]))
+        self._elements.store(outputs)
+        for i in stored:
+            buffer = self._buffer(("gradient", i))
+            self._elements.transpose(self._gradients[i], self._classes, buffer, back=True)
 
     def _columns(self, i: int) -> range:
         """The inputs that are interleaved with input i."""

@@ -176,3 +176,8 @@ class Meinert2023(_Regression):
     def compose(self, q: NormalInverseGamma, y: Tensor) -> Terms:
         penalty = regularizers.standardized_evidence_penalty(q, y, power=self.power)
         return self._penalised(q, y, penalty)
+
+    def _fusion(self, q: NormalInverseGamma, y: Tensor) -> Fusion:
+        return Fusion(
+            "inner_nll", penalties.standardized_evidence[self.power], -self.regularizer_weight
+        )

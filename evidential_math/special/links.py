@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from .ops import Real, is_double, log1p, maximum, minimum, moderate_exp, where
+from .ops import Real, is_double, maximum, minimum, moderate_exp, unit_log1p, where
 from .scaled import Scaled
 
 Link = Literal["identity", "exp", "softplus", "1+exp", "1+softplus"]
@@ -56,16 +56,16 @@ def _beyond(z: Real, core: Real) -> Real:
 
 def _exp(z: Real, moderate: bool) -> tuple[Scaled, Real]:
     if moderate:
-        return Scaled(moderate_exp(z.assuming(abs(z) <= _cutoff(z)))), 1.0
+        return Scaled(moderate_exp(z.assuming(_cutoff(z) - abs(z)))), 1.0
     core = minimum(maximum(z, -_cutoff(z)), _cutoff(z))
     return Scaled(moderate_exp(core), _beyond(z, core)), 1.0
 
 
 def _softplus(z: Real, moderate: bool) -> tuple[Scaled, Real]:
-    core = z.assuming(z >= -_cutoff(z)) if moderate else maximum(z, -_cutoff(z))
+    core = z.assuming(z + _cutoff(z)) if moderate else maximum(z, -_cutoff(z))
     positive = core > 0
     # Past twice the cut-off, exp(−z) is lost beside z, and so is any error in it.
     small = moderate_exp(maximum(where(positive, -core, core), -2 * _cutoff(z)))
-    mantissa = where(positive, core, 0.0) + log1p(small)
+    mantissa = where(positive, core, 0.0) + unit_log1p(small)
     rate = where(positive, 1.0, small) / ((1 + small) * mantissa)
     return Scaled(mantissa, None if moderate else _beyond(z, core)), rate

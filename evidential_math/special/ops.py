@@ -39,6 +39,11 @@ def moderate_exp(x: Real) -> Real:
     return x.exp() if isinstance(x, Tensor) else x.moderate_exp()
 
 
+def unit_log1p(x: Real) -> Real:
+    """Likewise ln(1 + x), for x from 0 to 1."""
+    return x.log1p() if isinstance(x, Tensor) else x.unit_log1p()
+
+
 def where(condition: Real, a: Real, b: Real) -> Real:
     """``a`` where the condition holds, else ``b``; one of them, not both, may be a number."""
     if isinstance(condition, Tensor):

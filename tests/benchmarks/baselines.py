@@ -3,9 +3,8 @@
 import math
 
 import torch
-from torch.nn.functional import one_hot, softplus
-
 from evidential_math.verification import textbook
+from torch.nn.functional import one_hot, softplus
 
 
 def with_entropy(a, y):

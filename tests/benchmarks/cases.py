@@ -6,10 +6,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import torch
+from evidential_math.verification import textbook
 
 import evidential_math as em
 from evidential_math import measures, methods
-from evidential_math.verification import textbook
 
 from . import baselines, peers
 
