@@ -18,7 +18,7 @@ def _commands() -> None:
     """Check the mathematics of evidential deep learning, and whether to trust its uncertainty."""
 
 
-for _, _name, _ in pkgutil.iter_modules(__path__):
+for _name in (module.name for module in pkgutil.iter_modules(__path__)):
     if not _name.startswith("_"):
         app.command()(getattr(importlib.import_module(f".{_name}", __name__), _name))
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from ..special.ops import Real
 
-Result: TypeAlias = tuple[Real, tuple[Real | None, ...]]
+Result: TypeAlias = tuple[Real, tuple[Real, ...]]
 
 
 FORMULAS: list["Formula"] = []  # so that a compiled graph can name one by a plain number

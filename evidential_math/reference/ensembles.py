@@ -128,7 +128,7 @@ def _join(plan: Plan, shards: Sequence[Shard]) -> Ensemble:
     }
     losses = torch.from_numpy(np.concatenate([shard.losses for shard in shards]))
     engines = tuple(dict.fromkeys(shard.engine for shard in shards))
-    return Ensemble(history, plan.recorded_epochs, losses, engines)
+    return Ensemble(history, plan._recorded_epochs, losses, engines)
 
 
 @contextlib.contextmanager

@@ -79,6 +79,9 @@ class Plan:
         seed: A non-negative integer.
         epochs: Passes over the data, each in a new order. The last batch may be smaller.
         learning_rate: Adam's. Its other settings are torch's defaults.
+        schedule: ``"cosine"`` lowers the rate towards 0 after each epoch, as torch's
+            `CosineAnnealingLR` does. At a ``"constant"`` rate the weights never come to rest, and
+            their jitter widens the reference.
         batch_size: Examples in a step.
         weight_decay: As in `torch.optim.Adam`: that multiple of a weight joins its gradient.
         record_every: Keep predictions after every so many epochs, and not only after the last.
@@ -101,6 +104,7 @@ class Plan:
     seed: int = 0
     epochs: int = 500
     learning_rate: float = 1e-3
+    schedule: Literal["constant", "cosine"] = "constant"
     batch_size: int = 64
     weight_decay: float = 0.0
     record_every: int | None = None
@@ -122,11 +126,18 @@ class Plan:
             raise ValueError(f"learning_rate must be positive and finite, got {self.learning_rate}")
         if not 0 <= self.weight_decay < math.inf:
             raise ValueError(f"weight_decay must be finite and ≥ 0, got {self.weight_decay}")
+        if self.schedule not in ("constant", "cosine"):
+            raise ValueError(f"schedule must be 'constant' or 'cosine', got {self.schedule!r}")
         if self.engine not in ("auto", *ENGINES):
             raise ValueError(f"engine must be 'auto' or one of {ENGINES}, got {self.engine!r}")
 
+    def _rates(self, epochs: range) -> np.ndarray:
+        """The learning rate of each epoch."""
+        progress = np.arange(epochs.start, epochs.stop) / self.epochs * (self.schedule == "cosine")
+        return self.learning_rate * np.cos(0.5 * np.pi * progress) ** 2
+
     @property
-    def recorded_epochs(self) -> list[int]:
+    def _recorded_epochs(self) -> list[int]:
         """After how many epochs the predictions are kept."""
         every = self.record_every or self.epochs
         return [*range(every, self.epochs, every), self.epochs]

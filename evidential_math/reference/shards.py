@@ -46,7 +46,7 @@ def train_shard(plan: Plan, indices: range, device: torch.device) -> Shard:
         if len(set(weights)) < len(weights):
             raise ValueError("make_model must return a new model each time, with no shared weights")
         inputs = members[0].tensor(plan.inputs)
-        recorded = plan.recorded_epochs
+        recorded = plan._recorded_epochs
         predictions = {
             name: np.full((len(members), len(recorded), *x.shape), np.nan, x.dtype)
             for name, x in read(plan, members[0], inputs).items()

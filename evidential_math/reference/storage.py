@@ -21,7 +21,10 @@ from .plan import Objective, Plan
 from .shards import Shard, read
 
 FORMAT_VERSION = 1
-_SETTINGS = "members", "seed", "epochs", "learning_rate", "batch_size", "weight_decay", "engine"
+_SETTINGS = (
+    *("members", "seed", "epochs", "learning_rate", "schedule", "batch_size", "weight_decay"),
+    *("record_every", "engine"),
+)
 _PREFIX = "prediction."
 
 
@@ -96,7 +99,6 @@ def _configuration(plan: Plan, first: Member) -> dict[str, Any]:
         predictions = read(plan, first, inputs)
         loss = first.loss()
     return {name: getattr(plan, name) for name in _SETTINGS} | {
-        "record_every": plan.record_every,
         "device": first.device.type,
         "model": repr(first.model),
         "loss": repr(plan.loss) if described else getattr(plan.loss, "__name__", "callable"),

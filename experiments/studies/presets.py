@@ -75,8 +75,11 @@ def _beyond(full: Protocol, **quick: Any) -> dict[str, Protocol]:
     return {"quick": replace(full, **quick), "paper": full, "published": full}
 
 
-_own = Protocol(PROBLEMS["counts"], epochs=2500, learning_rate=1e-3, batch_size=_eighth)
-_shorter = {"epochs": 600, "learning_rate": 4e-3}
+# At a constant rate, Adam's jitter would be as wide as the reference itself from N = 1000 on.
+_own = Protocol(
+    PROBLEMS["counts"], epochs=2500, learning_rate=2e-3, schedule="cosine", batch_size=_eighth
+)
+_shorter = {"epochs": 600, "learning_rate": 8e-3}
 COUNTS = _beyond(_own, members=40, **_shorter)
 MULTICLASS = _beyond(replace(_own, problem=PROBLEMS["multiclass"]), members=40, **_shorter)
 
@@ -87,7 +90,7 @@ MULTIVARIATE = _beyond(
         problem=PROBLEMS["multivariate"],
         epochs=150,
         second_order_epochs=300,
-        learning_rate=1e-2,
+        learning_rate=2e-2,
     ),
     members=25,
     epochs=60,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Protocol:
         problem: Where the data come from.
         sizes: The numbers N of training examples.
         epochs: Passes over the data.
-        learning_rate: Adam's.
+        learning_rate, schedule: Adam's, as for `Plan`.
         batch_size: For each N.
         members: d, the number of networks in the reference.
         outer_weight, inner_weight: λ of the regularised models.
@@ -37,6 +37,7 @@ class Protocol:
     sizes: tuple[int, ...] = (100, 500, 1000)
     epochs: int
     learning_rate: float
+    schedule: Literal["constant", "cosine"] = "constant"
     batch_size: Callable[[int], int] = lambda n: 64
     members: int = 100
     outer_weight: float = 0.01
@@ -66,6 +67,7 @@ class Protocol:
             seed=_derived(seed, _REFERENCE, n),
             epochs=self.epochs,
             learning_rate=self.learning_rate,
+            schedule=self.schedule,
             batch_size=self.batch_size(n),
         )
 
@@ -81,6 +83,7 @@ class Protocol:
             seed=_derived(seed, _RUNS, n),
             epochs=epochs,
             learning_rate=self.learning_rate,
+            schedule=self.schedule,
             batch_size=self.batch_size(n),
             record_every=max(1, epochs // records),
         )

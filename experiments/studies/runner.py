@@ -116,7 +116,7 @@ def _diverged(ensembles: Mapping[str, Ensemble]) -> dict[str, list[int]]:
 
 def _settings(design: Design) -> dict[str, dict[str, Any]]:
     def of(plan: Plan) -> dict[str, Any]:
-        names = "members", "epochs", "learning_rate", "batch_size"
+        names = "members", "epochs", "learning_rate", "schedule", "batch_size"
         return {name: getattr(plan, name) for name in names} | vars(plan.loss)
 
     return {path: of(plan) for path, plan in design.plans().items()}

@@ -68,11 +68,14 @@ def adam(plan, index):
     optimizer = torch.optim.Adam(
         model.parameters(), plan.learning_rate, weight_decay=plan.weight_decay
     )
+    annealing = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, plan.epochs)
     for order in orders(member.order_key, range(plan.epochs), len(member.x)):
         for rows in order.split(plan.batch_size):
             optimizer.zero_grad()
             plan.loss(model(member.x[rows]), member.y[rows]).mean().backward()
             optimizer.step()
+        if plan.schedule == "cosine":
+            annealing.step()
     with torch.no_grad():
         return plan.read(model.eval()(INPUTS))
 
@@ -121,6 +124,12 @@ def test_training_follows_separate_adam_runs(case, engine):
 def test_the_fused_engine_takes_any_batch(n, batch):
     make_model = network(CASES["normal"][0], nn.ReLU)
     assert_follows_adam(plan_of(make_model, simulator("real", n), batch_size=batch), "fused")
+
+
+@pytest.mark.parametrize("engine", ["fused", "batched", "loop"])
+def test_the_cosine_schedule_is_torchs(engine):
+    options = {"engine": engine, "schedule": "cosine", "record_every": 4}
+    assert_follows_adam(plan_of(network(CASES["normal"][0]), simulator("real"), **options), engine)
 
 
 def test_the_fused_engine_trains_a_saturated_head():

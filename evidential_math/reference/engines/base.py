@@ -13,7 +13,7 @@ from ..plan import Plan
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8  # the defaults of torch.optim.Adam
 # How a distribution that checks its parameters answers those of a diverged network.
-REJECTIONS = ValueError, torch.linalg.LinAlgError
+REJECTIONS = ValueError, torch.linalg.LinAlgError  # type: ignore[attr-defined]
 
 
 class Unsupported(ValueError):

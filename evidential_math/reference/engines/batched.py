@@ -48,9 +48,11 @@ class Batched:
                 x.data = self._fixed[name][i]
         self._weights.grad = torch.zeros_like(self._weights)
         cuda = device.type == "cuda"
+        # As a tensor, so that a captured graph sees it change.
+        self._rate = torch.tensor(plan.learning_rate, dtype=torch.float32, device=device)
         self._optimizer = torch.optim.Adam(
             [self._weights],
-            plan.learning_rate,
+            self._rate,
             weight_decay=plan.weight_decay,
             fused=True,
             capturable=cuda,
@@ -59,7 +61,8 @@ class Batched:
 
     def train(self, epochs: range) -> None:
         n = self._x.shape[1]
-        for epoch in epochs:
+        for epoch, rate in zip(epochs, self._plan._rates(epochs), strict=True):
+            self._rate.fill_(rate)
             order = [
                 orders(member.order_key, range(epoch, epoch + 1), n) for member in self._members
             ]

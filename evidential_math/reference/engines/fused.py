@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from ctypes import c_double, c_float, c_int64, c_void_p
+from ctypes import c_float, c_int64, c_void_p
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ _EXAMPLES = 1 << 17  # in one call, so that their order fits the cache and Ctrl-
 @functools.cache
 def _compiled(network: Network) -> tuple[Any, int, int]:
     source = Source(network)
-    arguments = *[c_void_p] * 6, *[c_int64] * 3, c_double, c_float, c_float
+    arguments = *[c_void_p] * 7, *[c_int64] * 3, c_float, c_float
     return compile_function(source.text, "train", None, *arguments), source.size, source.scratch
 
 
@@ -41,10 +41,11 @@ class Fused:
     def train(self, epochs: range) -> None:
         plan = self._plan
         assert isinstance(plan.loss, Objective)
-        settings = plan.batch_size, plan.learning_rate, plan.weight_decay, plan.loss.entropy_weight
+        settings = plan.batch_size, plan.weight_decay, plan.loss.entropy_weight
         for member, arrays in self._arrays.items():
             n = len(member.x)
             chunk = max(1, _EXAMPLES // n)
             for start in range(0, len(epochs), chunk):
-                order = orders(member.order_key, epochs[start : start + chunk], n)
-                self._function(*(x.data_ptr() for x in (*arrays, order)), len(order), n, *settings)
+                some = epochs[start : start + chunk]
+                tables = orders(member.order_key, some, n), torch.from_numpy(plan._rates(some))
+                self._function(*(x.data_ptr() for x in (*arrays, *tables)), len(some), n, *settings)

@@ -1,9 +1,9 @@
 """Writes whole epochs of a network's training as one LLVM function.
 
-It is ``void train(state, powers, scratch, x, y, order, epochs, n, batch, rate, decay, lambda)``.
+It is ``void train(state, powers, scratch, x, y, order, rates, epochs, n, batch, decay, lambda)``.
 ``state`` has four rows of `Source.size` floats: the weights, their gradient, and Adam's two
-moments. ``powers`` has β₁ᵗ and β₂ᵗ as doubles, and ``order`` a permutation of the n examples for
-each epoch. A batch is taken in tiles, whose activations stay in the cache.
+moments. ``powers`` has β₁ᵗ and β₂ᵗ as doubles. For each epoch, ``order`` has a permutation of the n
+examples and ``rates`` a double. A batch is taken in tiles, whose activations stay in the cache.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from .panels import LANES, Matrix, Panels
 _TILE = 64
 _HEAD = (
     "define void @train(ptr noalias %state, ptr noalias %powers, ptr noalias %scratch, ptr %x, "
-    "ptr %y, ptr %order, i64 %epochs, i64 %n, i64 %batch, double %rate, float %decay, "
+    "ptr %y, ptr %order, ptr %rates, i64 %epochs, i64 %n, i64 %batch, float %decay, "
     "float %lambda)"
 )
 
@@ -62,7 +62,7 @@ class Source:
                     rows = ir.at("i64", order, ir.let(f"add i64 {start}, {done}"))
                     self._gather(rows, ir.minimum(ir.let(f"sub i64 {size}, {done}"), _TILE), share)
                     self._differentiate()
-                self._adam()
+                self._adam(ir.let(f"load double, ptr {ir.at('double', '%rates', epoch)}"))
         self.text = f"{_HEAD} {ATTRIBUTES} {{\n{ir.text()}\nret void\n}}\n"
 
     def _allocate(self, width: int) -> Matrix:
@@ -95,7 +95,7 @@ class Source:
         """Add a tile's share to the gradient."""
         ir, units, deltas = self._ir, self._units, self._deltas
         for i, delta in enumerate(deltas):
-            ir.forward(units[i + 1], *self._weights[2 * i : 2 * i + 2], units[i])
+            ir.forward(units[i + 1], self._weights[2 * i], self._weights[2 * i + 1], units[i])
             if delta is not deltas[-1]:
                 self._activate(self._network.activations[i], units[i + 1], delta)
         with ir.loop("0", ir.count, 1) as panel:
@@ -187,7 +187,7 @@ class Source:
             ]
         return value
 
-    def _adam(self) -> None:
+    def _adam(self, rate: str) -> None:
         """One step of `torch.optim.Adam`, which also clears the gradient."""
         ir, corrections = self._ir, []
         for i, beta in enumerate(BETAS):
@@ -200,14 +200,14 @@ class Source:
             corrections.append(ir.let(f"fsub double 1.0, {power}"))
         step, unbias = (
             ir.splat(ir.let(f"fptrunc double {ir.let(f'fdiv double {a}, {b}')} to float"), "float")
-            for a, b in zip(("%rate", "1.0"), corrections, strict=True)
+            for a, b in zip((rate, "1.0"), corrections, strict=True)
         )
 
         def times(factor: float, x: str) -> str:
             return ir.apply("fmul", "float", ir.literal(factor, "float"), x)
 
-        with ir.loop("0", str(self.size), LANES) as i:
-            places = [ir.at("float", "%state", ir.index((i, 1), (r, self.size))) for r in range(4)]
+        with ir.loop("0", str(self.size), LANES) as j:
+            places = [ir.at("float", "%state", ir.index((j, 1), (r, self.size))) for r in range(4)]
             weight, gradient, mean, square = (ir.load("float", place) for place in places)
             gradient = ir.multiply_add(ir.splat("%decay", "float"), weight, gradient)
             mean = ir.multiply_add(

@@ -32,6 +32,7 @@ class Loop:
         """False if the member has diverged."""
         optimizer = self._optimizers[member]
         (order,) = orders(member.order_key, range(epoch, epoch + 1), len(member.x))
+        optimizer.param_groups[0]["lr"] = self._plan._rates(range(epoch, epoch + 1)).item()
         with member.noise(epoch):
             for batch in order.to(member.device).split(self._plan.batch_size):
                 optimizer.zero_grad()
