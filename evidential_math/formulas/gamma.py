@@ -34,9 +34,9 @@ def _log_factorial_remainder(y: Scaled) -> Real:
     return 0.5 * y.log() + log_gamma_remainder(y)
 
 
-def log_gamma_step(x: Scaled, y: Scaled) -> Real:
-    """R(y) − R(x), with an error that vanishes as y approaches x."""
-    difference = y - x
+def log_gamma_step(x: Scaled, y: Scaled, difference: Scaled | None = None) -> Real:
+    """R(y) − R(x), with an error that vanishes with y − x, which the caller may know better."""
+    difference = y - x if difference is None else difference
     up = difference.mantissa > 0
     drop = Step(scaled.where(up, x, y), scaled.where(up, difference, -difference)).log_gamma()
     return where(up, -drop, drop)

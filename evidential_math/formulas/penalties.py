@@ -9,37 +9,42 @@ from ..special.gamma import (
     Step,
     digamma_remainder,
     gamma_entropy_step,
-    log_gamma_remainder,
     trigamma_remainder,
     trigamma_remainder_slope,
 )
 from ..special.links import Positive
 from ..special.ops import Real, class_count, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
-from . import dirichlet
 from .definition import Formula, Result, formula
 from .dirichlet import _label
+from .gamma import log_gamma_step
 
 
 def _uniform_kl(a: Scaled, excess: Scaled) -> Result:
     """−H − lnΓ(K), given a − 1. Each part is measured from a = 1, where they cancel."""
     classes, total = Scaled(class_count(a.mantissa)), class_sum(a)
     surplus = class_sum(excess)  # S − K
-    whole = (classes.value - 0.5) * log_ratio(total, classes, surplus).value
-    whole = whole + (log_gamma_remainder(total) - log_gamma_remainder(classes))
-    whole = whole + (surplus / total).value * digamma_remainder(total)
+    share = (surplus / total).value
+    whole = classes.value * log_ratio(total, classes, surplus).value
+    whole = whole + log_gamma_step(classes, total, surplus) + share * digamma_remainder(total)
     value = whole - ops.class_sum(gamma_entropy_step(a, excess))
+    d_a = ((classes * excess - surplus) / total).value + (excess / a).value * trigamma_remainder(a)
+    d_a = d_a - (a / total).value * (share * trigamma_remainder(total))
     # The maximum removes only rounding error: the exact value is never negative.
-    return maximum(value, 0.0), (-dirichlet.entropy.function(a)[1][0],)
+    return maximum(value, 0.0), (d_a,)
 
 
-@formula(per_class=(0,))
+# Near the prior these two are of second order in a − 1 and their parts of first order. That needs
+# float64 for the term by itself, but not for its sum with a data term.
+
+
+@formula(per_class=(0,), wide=True)
 def uniform_kl(a: Positive) -> Result:
     """KL(Dirichlet(a) ‖ Dirichlet(1, ..., 1))."""
     return _uniform_kl(a, a.minus_one())
 
 
-@formula(per_class=(0,))
+@formula(per_class=(0,), wide=True)
 def masked_kl(a: Positive, y: Real) -> Result:
     """The same, of ã."""
     chosen, valid = _label(a, y)

@@ -18,7 +18,7 @@ class Program:
         formula: The data term.
         links: For each input of the formula, its link if it is a positive parameter, else None.
         bonus: An entropy, or with a negative λ a penalty. It takes as many of the data term's
-            inputs as it has arguments.
+            inputs as it has arguments, and is computed in the data term's precision.
         weighted: Whether a weight follows. An element of weight 0 gives exactly 0.
         moderate: Whether to assume that no activation saturates and that logarithms meet only
             normal numbers. Only a graph can run such a program, and check that it may.

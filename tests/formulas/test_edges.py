@@ -167,3 +167,17 @@ def test_the_wishart_kl_has_the_gradient_of_both_heads():
     head = em.nn.NormalInverseWishartHead(None, 2)
     raw = torch.randn(2, head.raw_features, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda raw: kl_divergence(head(raw[0]), head(raw[1])), raw)
+
+
+@pytest.mark.parametrize("classes", [3, 1000])
+def test_the_fused_kl_has_an_error_that_vanishes_with_the_wrong_evidence(classes):
+    raw, y = torch.randn(50, classes) - 12, torch.zeros(50, dtype=torch.long)
+    raw[:, 0] = 1e8
+    method, head = em.methods.Sensoy2018(annealing_epochs=0), em.nn.DirichletHead(None, classes)
+    results = []
+    for x in raw.clone().requires_grad_(), raw.double().requires_grad_():
+        values = method(head(x), y, reduction="none")
+        slopes = torch.autograd.grad(values.sum(), x)[0] / x.sigmoid()
+        results.append(torch.cat([values[:, None], slopes[:, 1:]], 1).detach())
+    wrong_evidence = raw[:, 1:].exp().sum(1, keepdim=True)
+    assert ((results[0] - results[1]).abs() < 8 * 2**-23 * wrong_evidence).all()

@@ -75,7 +75,9 @@ def test_the_oracle_s_scales():
 
 def test_the_strategies_reach_the_ends_of_the_contract():
     drawn = []
-    search(drawn.append, contract.batches(BY_NAME["entropy"], FAMILIES["dirichlet"].fuzzed), 0, 60)
+    # Hypothesis also draws the constants of whatever modules are loaded, so a seed does not fix
+    # the examples. With this many, a miss by chance is negligible.
+    search(drawn.append, contract.batches(BY_NAME["entropy"], FAMILIES["dirichlet"].fuzzed), 0, 400)
     values = [row[a] for model, rows in drawn for row in rows for a in model.symbols["q"]]
     assert 1e-8 <= min(values) < 1e-7
     assert 1e11 < max(values) <= 1e12
