@@ -7,6 +7,7 @@ is called.
 import importlib
 import pkgutil
 import sys
+import warnings
 
 import typer
 
@@ -25,6 +26,8 @@ for _name in (module.name for module in pkgutil.iter_modules(__path__)):
 
 def main() -> None:
     """Exit with 0 if all is as expected, 1 if a check failed, and 2 on bad usage or input."""
+    # joblib replaces a process whose caches have grown, and no work is lost by it.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     try:
         sys.exit(app(standalone_mode=False))
     except typer.Abort:
