@@ -1,6 +1,7 @@
 """Shared by the tests and the docstring examples."""
 
 import os
+import sys
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
 import evidential_math as em
+from evidential_math import cli
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 BACKENDS = [(device, name) for device in DEVICES for name in em.kernels.available_backends(device)]
@@ -25,6 +27,20 @@ def backend(request):
     device, name = request.param
     with torch.device(device), em.kernels.use_backend(name):
         yield name
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `evidential` in an empty folder, and returns its status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["evidential", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return call
 
 
 class Problem:

@@ -1,28 +1,12 @@
 import json
-import sys
 
 import pytest
 from evidential_math.verification import accuracy, contract
 from evidential_math.verification.claim import REGISTRY, Claim, Evidence
 
-from evidential_math import cli
 
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evidential", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return call
-
-
-def test_verify_writes_its_results_and_a_self_contained_page(run, tmp_path):
-    status, out, err = run(
+def test_verify_writes_its_results_and_a_self_contained_page(command, tmp_path):
+    status, out, err = command(
         "verify", "appendix-f.bij", "--quick", "--seed", "3", "--out", "a/b", "--json"
     )
     document = json.loads(out)
@@ -42,22 +26,22 @@ def test_verify_writes_its_results_and_a_self_contained_page(run, tmp_path):
     assert "report.html" in err
 
 
-def test_the_same_seed_gives_the_same_evidence(run):
+def test_the_same_seed_gives_the_same_evidence(command):
     def evidence(seed):
-        out = run("verify", "closed-form.gamma.mean", "--quick", "--json", "--seed", seed)[1]
+        out = command("verify", "closed-form.gamma.mean", "--quick", "--json", "--seed", seed)[1]
         return json.loads(out)["claims"][0]["evidence"]
 
     assert evidence("1") == evidence("1") != evidence("2")
 
 
 @pytest.mark.parametrize("holds", [False, None])
-def test_a_surprise_exits_with_1_and_its_text_stays_text(run, monkeypatch, tmp_path, holds):
+def test_a_surprise_exits_with_1_and_its_text_stays_text(command, monkeypatch, tmp_path, holds):
     text = "<script>[bold]x"
     claim = Claim(
         "mine", text, text, lambda _: [Evidence("numerical", holds, text)], formula=text + "^"
     )
     monkeypatch.setitem(REGISTRY, "mine", claim)
-    status, out, _ = run("verify", "mine", "--out", ".")
+    status, out, _ = command("verify", "mine", "--out", ".")
     assert status == 1
     assert text in out
     assert "<script>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -77,20 +61,20 @@ def test_a_surprise_exits_with_1_and_its_text_stays_text(run, monkeypatch, tmp_p
         ([], "command"),
     ],
 )
-def test_bad_usage_is_told_in_one_line(run, tmp_path, arguments, word):
+def test_bad_usage_is_told_in_one_line(command, tmp_path, arguments, word):
     (tmp_path / "file").touch()
-    status, out, err = run(*arguments)
+    status, out, err = command(*arguments)
     assert (status, out) == (2, "")
     assert len(err.splitlines()) == 1
     assert word in err
 
 
 @pytest.mark.parametrize(("bound", "expected"), [(32.0, 0), (1e-3, 1)])
-def test_accuracy_keeps_weak_entries_in_its_table(run, monkeypatch, tmp_path, bound, expected):
+def test_accuracy_keeps_weak_entries_in_its_table(command, monkeypatch, tmp_path, bound, expected):
     monkeypatch.setattr(accuracy, "functions", lambda: ["closed-form.gamma.variance"])
     monkeypatch.setattr(accuracy, "_COMPARISONS", accuracy._COMPARISONS[: 1 - expected])
     monkeypatch.setitem(contract.BOUNDS, "value", bound)
-    status, out, _ = run("accuracy", "--quick", "--json", "--out", ".")
+    status, out, _ = command("accuracy", "--quick", "--json", "--out", ".")
     document = json.loads(out)
     assert status == expected
     assert any(row["weak"] for row in document["errors"]) == bool(expected)

@@ -1,6 +1,7 @@
 """Runs the Python blocks of each page, in order, in one namespace."""
 
 import re
+import runpy
 from pathlib import Path
 from unittest import mock
 
@@ -35,3 +36,10 @@ def test_the_list_of_claims_matches_the_suite():
         for id in re.findall(r"`((?:theorem|section|appendix|extension)[-.][^`]+)`", section)
     }
     assert listed == {c.id: c.expected for c in all_claims() if c.place != "The library"}
+
+
+def test_the_performance_tables_are_those_of_the_committed_results():
+    page = (ROOT / "docs/performance.md").read_text("utf-8")
+    tool = runpy.run_path(str(ROOT / "tools/document_performance.py"))
+    for name, table in tool["TABLES"].items():
+        assert f"<!-- {name} -->\n\n{table()}" in page

@@ -6,6 +6,7 @@ Run ``python tools/audit_examples.py [FOLDER]``. The reports go to that folder.
 import sys
 
 from evidential_math.experiments.audit import audit
+from pages import fill, markdown
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from statsmodels.datasets import randhie
 
@@ -17,8 +18,7 @@ def main() -> None:
         "breast cancer": (load_breast_cancer(as_frame=True).frame, "target"),
         "randhie": (randhie.load_pandas().data, "mdvis"),
     }
-    print("| Table | Task | Rows | Outer loss | Inner loss | Best rank | Remedy | Its rank |")
-    print("|---|---|--:|---|---|--:|--:|--:|")
+    rows = []
     for name, (data, target) in tables.items():
         found = audit(data, target)
         found.write(f"{folder}/{name}")
@@ -30,10 +30,10 @@ def main() -> None:
                 f"{x.width_ratio.min():.2f}–{x.width_ratio.max():.2f}" for x in (outer, inner)
             )
             rank = max(outer.rank_agreement.max(), inner.rank_agreement.max())
-            print(
-                f"| {name} | {found.results['task']} | {n} | {' | '.join(ranges)} | {rank:.2f} "
-                f"| {remedy.width_ratio.item():.2f} | {remedy.rank_agreement.item():.2f} |"
-            )
+            numbers = rank, remedy.width_ratio.item(), remedy.rank_agreement.item()
+            rows.append([name, found.results["task"], n, *ranges, *(f"{x:.2f}" for x in numbers)])
+    header = "Table", "Task", "Rows", "Outer loss", "Inner loss", "Best rank", "Remedy", "Its rank"
+    fill("audit.md", lambda _: markdown(header, rows, 2))
 
 
 if __name__ == "__main__":

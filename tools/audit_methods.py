@@ -1,17 +1,15 @@
 """Audits every objective of `evidential_math.methods`, and rewrites the table in the manual."""
 
-import re
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from evidential_math.verification.loss_audit import audit_loss
+from pages import fill, markdown
 from rich.console import Console
 from rich.progress import track
 
 import evidential_math as em
 
-PAGE = Path(__file__).parent.parent / "docs" / "audit-loss.md"
 WORDS = {True: "yes", False: "no", None: "–"}
 HEAVY = "student-t:5"
 
@@ -68,23 +66,21 @@ def audit(row: Row):
     return audit_loss(loss, row.family, labels=row.labels, alpha_min=row.alpha_min)
 
 
-def line(row: Row) -> str:
+def line(row: Row) -> list[str]:
     result = audit(row)
     called = f"`{row.method}`" + (f" with `{row.arguments}`" if row.arguments else "")
     family = row.family + (", a ≥ 1" if row.alpha_min else "")
     unique = result.findings["identifiable"]
     spread = f"{unique.witness[0]['spread']:.2g}" if unique.answer else ""
-    return f"| {' | '.join([called, family, *map(WORDS.get, result.answers.values()), spread])} |"
+    return [called, family, *(WORDS[answer] for answer in result.answers.values()), spread]
 
 
 def main() -> None:
-    columns = "identifiable | collapses | bounded | depends_on_n | proper | stable | spread"
-    lines = [f"| Objective | Family | {columns} |", "|---" * 9 + "|"]
-    lines += map(line, track(ROWS, "Auditing", console=Console(stderr=True)))
-    table = "\n".join(lines) + "\n"
-    print(table)
-    page = PAGE.read_text("utf-8")
-    PAGE.write_text(re.sub(r"^\| Objective .*\n(\|.*\n)*", table, page, flags=re.M), "utf-8")
+    questions = "identifiable", "collapses", "bounded", "depends_on_n", "proper", "stable"
+    rows = [line(row) for row in track(ROWS, "Auditing", console=Console(stderr=True))]
+    fill(
+        "audit-loss.md", lambda _: markdown(["Objective", "Family", *questions, "spread"], rows, 8)
+    )
 
 
 if __name__ == "__main__":

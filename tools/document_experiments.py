@@ -12,9 +12,9 @@ import sys
 from pathlib import Path
 
 from evidential_math.experiments.studies.report import comparison
+from pages import DOCS, fill, markdown
 from PIL import Image
 
-DOCS = Path(__file__).parent.parent / "docs"
 WIDTH = 1400
 
 
@@ -37,15 +37,13 @@ def by_model(table: dict) -> dict:
     }
 
 
-def markdown(document: dict, study: str, number: str = "1") -> str:
+def table_of(document: dict, study: str, number: str = "1") -> str:
     if study == "authors":
         table = comparison(document)
     else:
         table = {s["name"]: s for s in document["studies"]}[study]["tables"][int(number) - 1]
         table = by_model(table) if table["header"][1] == "N" else table
-    header = [cell.replace("|", r"\|") for cell in table["header"]]
-    rule = ["---", *["--:"] * (len(header) - 1)]
-    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *table["rows"]))
+    return markdown(table["header"], table["rows"])
 
 
 def main(*names: str) -> None:
@@ -56,16 +54,10 @@ def main(*names: str) -> None:
     if documents.keys() != {"paper", "published"}:
         sys.exit(__doc__)
 
-    def table(match: re.Match) -> str:
-        preset, *which = match[1].split()
-        return f"<!-- {match[1]} -->\n\n{markdown(documents[preset], *which)}"
-
-    path = DOCS / "experiments.md"
-    page = re.sub(r"<!-- (.+) -->\n(\n(\|.*\n)+)?", table, path.read_text("utf-8"))
-    (DOCS / "figures").mkdir(exist_ok=True)
+    fill("experiments.md", lambda name: table_of(documents[name.split()[0]], *name.split()[1:]))
+    page = (DOCS / "experiments.md").read_text("utf-8")
     for preset, stem in re.findall(r"\(figures/(paper|published)-(.+?)\.png\)", page):
         shrink(folders[preset] / f"figures/{stem}.png", DOCS / f"figures/{preset}-{stem}.png")
-    path.write_text(page, "utf-8")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from evidential_math.experiments.problems import PROBLEMS
+from pages import fill, markdown
 
 import evidential_math as em
 from evidential_math.reference import Reference, bootstrap, distil, reference_distribution
@@ -18,7 +19,7 @@ from evidential_math.reference import Reference, bootstrap, distil, reference_di
 SIZES = 500, 1000, 4000
 DATA_SETS = 4
 EPOCHS = {"classification": 400, "regression": 1500}
-BATCHES = 10  # in an epoch: with a fixed batch size, Adam's own noise would not shrink with N
+BATCHES = 10  # in an epoch, so that every N is trained equally far
 TARGET_SCALE = {"classification": 1, "regression": 24}  # the standard deviation of x³
 
 
@@ -48,7 +49,9 @@ def measure(name: str, n: int, folder: str) -> Iterator[dict[str, Any]]:
             seed=seed,
             folder=f"{folder}/{name}-{n}-{label}",
             epochs=EPOCHS[name],
-            learning_rate=2e-3,
+            learning_rate=4e-3,
+            schedule="cosine",
+            jobs=-1,
             batch_size=n // BATCHES,
         )
 
@@ -88,12 +91,12 @@ def main() -> None:
                 groups.setdefault(row["key"], []).append(row)
     symbols = {"probs": "θ", "mean": "μ", "variance": "σ²"}
     headings = {
-        "in": "| True width | Bootstrap | Remedy | Fixed data | Coverage |\n"
-        "|---|--:|--:|---|---|--:|--:|",
-        "out": "| Bootstrap | Remedy | Remedy, taught inside only |\n|---|--:|---|---|---|",
+        "in": ["True width", "Bootstrap", "Remedy", "Fixed data", "Coverage"],
+        "out": ["Bootstrap", "Remedy", "Remedy, taught inside only"],
     }
-    for region, heading in headings.items():
-        print(f"\nRegion: {region}\n\n| Problem | N {heading}")
+
+    def table(region: str) -> str:
+        lines = []
         for (name, part, place, n), rows in sorted(groups.items()):
             if place != region:
                 continue
@@ -103,7 +106,10 @@ def main() -> None:
                 true, own = (np.mean([r[k] for r in rows]) for k in ("coverage", "own coverage"))
                 fixed, coverage = f"{rows[0]['fixed']:.2f}", f"{true:.0%} / {own:.0%}"
                 cells = [f"{rows[0]['true']:.3g}", *cells[:2], fixed, coverage]
-            print(f"| {name}, {symbols[part]} | {n} | {' | '.join(cells)} |")
+            lines.append([f"{name}, {symbols[part]}", n, *cells])
+        return markdown(["Problem", "N", *headings[region]], lines)
+
+    fill("remedy.md", table)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,10 @@ FURTHER_CLAIMS = {
     ],
     "entropies.py": ["closed-form.niw.dimensions"],
     "first_order.py": ["method.head.normal", "method.head.poisson"],
+    "penalties.py": [
+        *("method.amini2020", "method.meinert2023"),
+        *("method.term.evidence-penalty", "method.term.standardized-evidence-penalty"),
+    ],
     "normal_inverse_wishart.py": ["closed-form.niw.dimensions"],
 }
 BATCHES = 15

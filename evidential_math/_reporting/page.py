@@ -41,7 +41,7 @@ def draw(panels: list[dict[str, Any]], columns: int = 2) -> Figure:
     ):
         for i, (name, (x, y)) in enumerate(panel["curves"].items()):
             style: Any = {"color": COLOURS[i % len(COLOURS)], "linestyle": ("-", "--", "-.")[i % 3]}
-            if name in ("bound", "reference"):
+            if name in ("bound", "floor", "reference"):
                 style = {"color": "black", "linestyle": ":"}
             axes.plot(x, [float(value) for value in y], label=name, **style)
         axes.set(xlabel=panel["x_label"], ylabel=panel["y_label"], title=panel.get("title", ""))

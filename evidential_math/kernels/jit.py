@@ -12,20 +12,22 @@ def compile_function(text: str, name: str, result: Any, *arguments: Any) -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # The small code model addresses constants in one instruction. It needs them near the code,
-    # which llvmlite's own memory manager ensures.
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    # The small code model addresses a constant in one instruction. It needs the constants near
+    # the code, which llvmlite's own memory manager ensures. Other systems keep LLVM's choice.
+    triple = llvm.get_process_triple()
+    small = triple.startswith("x86_64") and "linux" in triple
+    machine = llvm.Target.from_triple(triple).create_target_machine(
         llvm.get_host_cpu_name(),
         llvm.get_host_cpu_features().flatten(),
-        reloc="pic",
-        codemodel="small",
+        reloc="pic" if small else "default",
+        codemodel="small" if small else "jitdefault",
         jit=True,
     )
     module = llvm.parse_assembly(text)
     module.verify()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
     builder.getModulePassManager().run(module, builder)
-    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=True)
+    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=small or None)
     engine.finalize_object()
     function: Any = ctypes.CFUNCTYPE(result, *arguments)(engine.get_function_address(name))
     function.engine = engine  # owns the machine code

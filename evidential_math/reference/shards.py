@@ -40,7 +40,7 @@ def shard_size(plan: Plan, first: Member) -> int:
 
 
 def train_shard(plan: Plan, indices: range, device: torch.device) -> Shard:
-    with _one_thread(), torch.inference_mode(False), torch.enable_grad():
+    with one_thread(), torch.inference_mode(False), torch.enable_grad():
         members = [Member(plan, index, device) for index in indices]
         weights = [id(p) for member in members for p in member.model.parameters()]
         if len(set(weights)) < len(weights):
@@ -85,7 +85,7 @@ def _start(members: Sequence[Member], plan: Plan) -> tuple[str, Engine]:
 
 
 @contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Shards are the parallelism, and a sum's rounding would depend on the number of threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)

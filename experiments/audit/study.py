@@ -21,7 +21,7 @@ from evidential_math.reference import (
     distil,
     train_ensembles,
 )
-from evidential_math.reference.shards import _one_thread
+from evidential_math.reference.shards import one_thread
 
 from .networks import Networks
 
@@ -113,7 +113,7 @@ class Study:
             )
         taught = Reference({name: x[~lost, count:] for name, x in samples.items()})
         # One thread, as for the ensembles, so that the result is the same on any number of cores.
-        with _one_thread(), warnings.catch_warnings():
+        with one_thread(), warnings.catch_warnings():
             # A made-up input without spread is of no interest.
             warnings.filterwarnings("ignore", r"\d+ of \d+ inputs are left out", RuntimeWarning)
             remedy = distil(taught, transfer, seed=self.seed, steps=_REMEDY_STEPS)

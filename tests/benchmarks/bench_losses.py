@@ -9,6 +9,8 @@ import pytest
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from evidential_math.reference.shards import one_thread
+
 from .cases import CASES, LOSSES, MEASURES
 
 SMALL, LARGE = 1024, 2**20
@@ -119,6 +121,8 @@ def test_speed(race, device, setting, mode):
     moved = y.nbytes + gradients * (1 + setting.gradient)
     source, target = torch.ones(2, moved // 2, dtype=torch.uint8, device=device)
     steps["copy"] = lambda: target.copy_(source)
+    if setting.threads > 1:
+        steps["one thread"] = one_thread()(steps["ours"])
     if mode == "replay":
         steps = {name: captured(step) for name, step in steps.items()}
     rounds = 201 if setting.size == SMALL else 15 if setting.size <= LARGE or device != "cpu" else 3

@@ -1,6 +1,6 @@
+import functools
 import json
 import math
-import sys
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from evidential_math.experiments.audit.tasks import Task
 from scipy import stats
 
 import evidential_math as em
-from evidential_math import cli
 from evidential_math.reference import Distilled, StorageError
 
 QUICK = {"members": 10, "epochs": 10, "entropy_weights": ()}
@@ -41,16 +40,8 @@ def found():
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evidential", "audit", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return call
+def run(command):
+    return functools.partial(command, "audit")
 
 
 def test_the_command_reports_and_saves_a_remedy_for_raw_rows(run, tmp_path):

@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import math
 import os
@@ -15,7 +16,6 @@ import torch
 from evidential_math.experiments.studies import STUDIES, authors, catalogue, run_experiment, runner
 
 import evidential_math as em
-from evidential_math import cli
 from evidential_math.reference import ensembles
 from evidential_math.reference.members import Member
 
@@ -55,17 +55,8 @@ def _tiny(monkeypatch):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        command = ["evidential", "experiment", "--jobs", "1", "--out", "out", *arguments]
-        monkeypatch.setattr(sys, "argv", command)
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return call
+def run(command):
+    return functools.partial(command, "experiment", "--jobs", "1", "--out", "out")
 
 
 def assert_refused(result, *words):

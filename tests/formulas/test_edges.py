@@ -181,3 +181,25 @@ def test_the_fused_kl_has_an_error_that_vanishes_with_the_wrong_evidence(classes
         results.append(torch.cat([values[:, None], slopes[:, 1:]], 1).detach())
     wrong_evidence = raw[:, 1:].exp().sum(1, keepdim=True)
     assert ((results[0] - results[1]).abs() < 8 * 2**-23 * wrong_evidence).all()
+
+
+@pytest.mark.parametrize("activation", [torch.exp, torch.nn.functional.softplus])
+def test_a_normal_head_can_predict_the_scale(activation):
+    raw, y = torch.randn(9, 2).double().requires_grad_(), torch.randn(9).double().requires_grad_()
+    ours = em.nn.NormalHead(None, activation=activation.__name__, predicts="scale")(raw)
+    theirs = torch.distributions.Normal(raw[:, 0], activation(raw[:, 1]))
+    assert_close(ours.expand((2, 9)).scale[1], theirs.scale)
+    values = ours.log_prob(y), theirs.log_prob(y)
+    assert_close(*values)
+    assert_close(*[torch.autograd.grad(value.sum(), [raw, y]) for value in values])
+
+
+@pytest.mark.parametrize("weights", [(2, 1, 0), (0, 0, 3)])
+def test_the_evidence_penalty_has_no_slope_at_its_kink(weights):
+    names = "nu_weight", "alpha_weight", "inverse_beta_weight"
+    gamma = leaf([-0.5, 0.0, 0.5])
+    q = em.NormalInverseGamma(gamma, 2.0, 3.0, 1.5)
+    options = dict(zip(names, weights, strict=True))
+    em.regularizers.evidence_penalty(q, torch.zeros(3), **options).sum().backward()
+    evidence = 2 * weights[0] + 3 * weights[1] + weights[2] / 1.5
+    assert gamma.grad.tolist() == [-evidence, 0, evidence]

@@ -336,4 +336,4 @@ def test_the_published_table_has_every_method():
     assert audited | tool["LEFT_OUT"] == set(em.methods.__all__) - {"Method", "fuse"}
     page = (ROOT / "docs/audit-loss.md").read_text("utf-8")
     assert all(f"`{name}" in page for name in audited | tool["LEFT_OUT"])
-    assert tool["line"](tool["ROWS"][1]) in page
+    assert " | ".join(tool["line"](tool["ROWS"][1])) in page

@@ -1,9 +1,7 @@
+import functools
 import json
-import sys
 
 import pytest
-
-from evidential_math import cli
 
 SOURCE = """
 from __future__ import annotations
@@ -33,21 +31,13 @@ def broken(q, y):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
+def run(command, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/json.py").write_text(SOURCE)  # the name of a module that is loaded
     (tmp_path / "mine/sibling_of_the_audited.py").write_text("STRENGTH = 0.1")
     (tmp_path / "raises.py").write_text("1 / 0")
     (tmp_path / "exits.py").write_text("raise SystemExit(0)")
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evidential", "audit-loss", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return call
+    return functools.partial(command, "audit-loss")
 
 
 def test_json_stands_alone_and_findings_are_no_failure(run, tmp_path):
