@@ -82,9 +82,8 @@ class Call:
         for i, shape in self._allocated.items():
             gradients[i] = inputs[i].new_empty(size=shape)
         if self.interleaved and self.needed[0]:
-            gradients[: self.interleaved] = first.new_empty(*self._shape, self.interleaved).unbind(
-                -1
-            )
+            together = first.new_empty(*self._shape, self.interleaved)
+            gradients[: self.interleaved] = together.unbind(-1)
         values = None if self.total else first.new_empty(size=self._shape, dtype=self.dtype)
         return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
 

@@ -63,8 +63,9 @@ class Method(torch.nn.Module):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # A kernel stands for its own class's terms, and not for those of a subclass.
-        if "_fusion" not in vars(cls) and {"compose", "terms"} & vars(cls).keys():
+        # A kernel stands for its own class's terms, and not for those of a subclass or a mixin.
+        owner: Any = next(base for base in cls.__mro__ if "_fusion" in vars(base))
+        if cls.compose is not owner.compose or cls.terms is not owner.terms:
             cls._fusion = Method._fusion  # type: ignore[method-assign]
 
     def compose(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Terms:

@@ -84,7 +84,9 @@ class ScalarHead(Head):
     def _blocks(self, features: Tensor) -> tuple[Tensor, ...]:
         """The raw outputs of each parameter."""
         raw = self._raw(features)
-        return tuple(columns.unbind(raw) if self.outputs is None else raw.split(self.outputs, -1))
+        if self.outputs in (None, 1):
+            return columns.unbind(raw.unsqueeze(-2) if self.outputs else raw)
+        return tuple(raw.split(self.outputs, -1))
 
 
 def strictly_lower(entries: Tensor, size: int) -> Tensor:

@@ -54,6 +54,14 @@ def test_a_heads_gradient_is_not_stacked(backend, name, shape):
         assert_close(actual, results(name, raw / 4, y), rtol=1e-4, atol=1e-5)
 
 
+def test_one_output_is_no_output_with_another_axis():
+    raw, y = draw(HEADS["nig"][0], ROWS)
+    q = em.nn.NormalInverseGammaHead(None, outputs=1)(raw)
+    values = HEADS["nig"][1](q, y[:, None], reduction="none")[:, 0]
+    actual = values, torch.autograd.grad(values.sum(), raw)[0]
+    assert_close(actual, results("nig", raw, y), rtol=0, atol=0)
+
+
 def test_a_heads_parameters_keep_their_place_in_the_graph():
     head, method = HEADS["nig"]
     raw, y = draw(head, ROWS, dtype=torch.float64)
@@ -90,9 +98,12 @@ def test_a_sum_does_not_depend_on_the_number_of_threads():
 
 
 def test_a_subclass_with_other_terms_is_not_fused():
-    class Doubled(em.methods.Amini2020):
+    class Mixin:
         def compose(self, q, y):
             return {name: (2 * c, x) for name, (c, x) in super().compose(q, y).items()}
+
+    class Doubled(Mixin, em.methods.Amini2020):
+        pass
 
     q = em.NormalInverseGamma(torch.zeros(3, requires_grad=True), 2.0, 3.0, 1.5)
     plain = em.methods.Amini2020()(q, torch.ones(3))
