@@ -139,8 +139,8 @@ def plot() -> None:
                 values,
                 [1e6 * median(r, name) / n for r, n in zip(rows, values, strict=True)],
             )
-            for name in rows[0]["quartiles_ms"]
-            if name != "checked"
+            for name in ("ours", "textbook", "compiled", "edl-pytorch", "torch-uncertainty", "copy")
+            if name in rows[0]["quartiles_ms"]
         }
         panels.append(
             {
@@ -152,7 +152,12 @@ def plot() -> None:
             }
         )
     with matplotlib.rc_context(page.STYLE):
-        page.draw(panels).savefig(DOCS / "figures/performance.png", dpi=130)
+        figure = page.draw(panels)
+        for axes in figure.axes:
+            axes.get_legend().remove()
+        lines = figure.axes[-1].get_lines()
+        figure.legend(handles=lines, loc="outside lower center", ncols=len(lines), frameon=False)
+        figure.savefig(DOCS / "figures/performance.png", dpi=130)
 
 
 TABLES = {table.__name__: table for table in (setting, cases, variations, ensemble)}
