@@ -48,6 +48,12 @@ def calls(dtype):
     yield lambda: em.outer_loss(em.Dirichlet(x(1000)), labels, entropy_weight=0.1)
     yield lambda: em.inner_loss(head, labels, reduction="none")
     yield lambda: em.inner_loss(gamma, labels, sample_weight=x())
+    raw = torch.ones(5000, 4, dtype=dtype, requires_grad=True)
+    yield lambda: em.methods.Amini2020()(
+        em.nn.NormalInverseGammaHead(None)(raw), raw[:, 0].detach()
+    )
+    yield lambda: em.methods.Sensoy2018()(head, labels, epoch=1)
+    yield em.Dirichlet(x(10)).entropy
     for q, y in (nig, x()), (gamma, labels), (head, labels), (em.Dirichlet(x(3)), x(3)):
         for loss in em.inner_loss, em.outer_loss:
             for options in {}, {"entropy_weight": 0.1}, {"base": "squared"}:
