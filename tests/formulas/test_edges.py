@@ -203,3 +203,16 @@ def test_the_evidence_penalty_has_no_slope_at_its_kink(weights):
     em.regularizers.evidence_penalty(q, torch.zeros(3), **options).sum().backward()
     evidence = 2 * weights[0] + 3 * weights[1] + weights[2] / 1.5
     assert gamma.grad.tolist() == [-evidence, 0, evidence]
+
+
+def test_the_kl_to_the_uniform_keeps_its_digits_near_it_in_float32():
+    a = 1 + 1e-3 * torch.rand(200, 3)
+    narrow, wide = (em.regularizers.reverse_kl(em.Dirichlet(x)) for x in (a, a.double()))
+    assert_close(narrow, wide.float(), rtol=1e-6, atol=0)
+
+
+def test_a_variance_that_diverges_has_no_gradient():
+    alpha, beta = leaf([0.5, 1.0]), leaf([2.0, 2.0])
+    parts = em.measures.variance_decomposition(em.NormalInverseGamma(0.0, 1.0, alpha, beta))
+    assert parts.total.isinf().all()
+    assert not torch.stack(torch.autograd.grad(parts.total.sum(), [alpha, beta])).any()
