@@ -3,6 +3,7 @@
 import _thread
 import fnmatch
 import gc
+import signal
 import threading
 import time
 import traceback
@@ -54,6 +55,9 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
     limit = limit or settings.pick(120.0, 300.0, 1800.0)
     evidence: list[Evidence] = []
     start, timer = time.monotonic(), threading.Timer(limit, _thread.interrupt_main)
+    # A background job ignores SIGINT, and the timer's interrupt with it.
+    if ignored := signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         timer.start()
         with torch.random.fork_rng(devices=[]):
@@ -70,6 +74,8 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
         evidence.append(Evidence("numerical", None, summary))
     finally:
         timer.cancel()
+        if ignored:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
     return Result(claim, evidence, time.monotonic() - start)
 
 

@@ -1,5 +1,6 @@
 """The parts that verdicts rest on, on inputs whose answer is known."""
 
+import signal
 import time
 
 import numpy as np
@@ -135,6 +136,21 @@ def test_a_check_that_does_not_finish_is_inconclusive(trouble, word):
     result = runner.examine(Claim("a", "", "", check), Settings(), limit=1)
     assert result.verdict == "inconclusive"
     assert word in result.evidence[-1].summary
+
+
+def test_the_time_limit_holds_in_a_background_job():
+    def check(settings):
+        for _ in range(500):
+            time.sleep(0.01)
+        yield Evidence("proof", True, "too late")
+
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        result = runner.examine(Claim("a", "", "", check), Settings(), limit=0.2)
+        assert signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert result.verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("name", ["inner-nll-entropy", "outer-nll-entropy"])
