@@ -42,6 +42,17 @@ def tests(session: nox.Session) -> None:
     python(session, "-m", "pytest", "-q", "-n", "auto", *session.posargs, OMP_NUM_THREADS="1")
 
 
+@nox.session(venv_backend="venv")
+@nox.parametrize("which", ["oldest", "newest"], ids=["oldest", "newest"])
+def versions(session: nox.Session, which: str) -> None:
+    """Run the tests on the oldest versions that we declare, or on the newest that pip resolves."""
+    project = nox.project.load_toml()["project"]
+    declared = project["dependencies"] + project["optional-dependencies"]["dask"]
+    pins = [line.replace(">=", "==") for line in declared if which == "oldest"]
+    session.install("--quiet", "--no-compile", "--upgrade", "-e", ".[dev]", *pins)
+    session.run("pytest", "-q", "-n", "auto", *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
 @nox.session
 def mutants(session: nox.Session) -> None:
     """Plant known errors in the library, and require the verification to catch each."""
