@@ -1,16 +1,39 @@
 """Checks of tensors' values, with errors that name the argument and the offending value."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class _Range(NamedTuple):
+    """A check that passes if low < smallest and largest < high. ``explain`` raises its error."""
+
+    smallest: Tensor
+    largest: Tensor
+    low: float
+    high: float
+    explain: Callable[[], None]
+
+
+_postponed: ContextVar[tuple[torch.device, list[_Range]] | None] = ContextVar(
+    "checks", default=None
+)
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 def readable(x: Tensor) -> bool:
     """Whether Python may branch on x: not while compiling, capturing a graph or under vmap."""
     if torch.compiler.is_compiling() or torch._C._is_tracing() or x.is_meta:
         return False
-    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+    if x.is_cuda and is_capturing(x.device):
         return False
     while torch._C._functorch.is_functorch_wrapped_tensor(x):
         if torch._C._functorch.is_batchedtensor(x):
@@ -19,9 +42,39 @@ def readable(x: Tensor) -> bool:
     return not isinstance(x, torch._subclasses.FakeTensor)
 
 
-def require(name: str, x: Tensor, valid: Tensor, requirement: str) -> None:
-    """Raise a `ValueError` about the first element of x that is not valid."""
-    if readable(valid) and not valid.all():
+def together(like: Tensor) -> AbstractContextManager[None]:
+    """Makes the checks of a ``with`` block at its end, so that they wait for the device once."""
+    if like.is_cpu or not readable(like) or torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    return nullcontext() if _postponed.get() else _postponing(like.device)
+
+
+@contextmanager
+def _postponing(device: torch.device) -> Iterator[None]:
+    checks: list[_Range] = []
+    token = _postponed.set((device, checks))
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+    if checks:
+        ends = torch.stack([x for check in checks for x in check[:2]]).view(-1, 2).tolist()
+        for check, (smallest, largest) in zip(checks, ends, strict=True):
+            if not (check.low < smallest and largest < check.high):
+                check.explain()
+
+
+def _decide(check: _Range) -> None:
+    """Make a check now, or leave it to the enclosing `together`."""
+    postponed = _postponed.get()
+    if postponed and postponed[0] == check.smallest.device:
+        postponed[1].append(check)
+    elif not (check.low < check.smallest.item() and check.largest.item() < check.high):
+        check.explain()
+
+
+def _explain(name: str, x: Tensor, valid: Tensor, requirement: str) -> None:
+    if not valid.all():
         index = tuple((~valid).nonzero()[0].tolist())
         place = f" at index {list(index)}" if index else ""
         item = x.detach()[index]
@@ -29,12 +82,22 @@ def require(name: str, x: Tensor, valid: Tensor, requirement: str) -> None:
         raise ValueError(f"{name} must be {requirement}, got {shown}{place}")
 
 
+def require(name: str, x: Tensor, valid: Tensor, requirement: str) -> None:
+    """Raise a `ValueError` about the first element of x that is not valid."""
+    if readable(valid):
+        passed = valid.all()
+        _decide(_Range(passed, passed, 0, 2, lambda: _explain(name, x, valid, requirement)))
+
+
 def require_between(name: str, x: Tensor, low: float, high: float, requirement: str) -> None:
     """Require low < x < high. Valid input costs one pass over x."""
+
+    def explain() -> None:
+        _explain(name, x, (x > low) & (x < high), requirement)
+
     if x.numel() > 0 and readable(x):
         smallest, largest = torch.aminmax(x.detach())
-        if not (low < smallest.item() and largest.item() < high):
-            require(name, x, (x > low) & (x < high), requirement)
+        _decide(_Range(smallest, largest, low, high, explain))
 
 
 def require_positive(name: str, x: Tensor) -> None:

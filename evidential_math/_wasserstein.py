@@ -38,7 +38,7 @@ def _overshoot(a: Tensor) -> Tensor:
 
     a = a.unsqueeze(-2)
     w = (root.square().unsqueeze(-1) / a).log()
-    log_cdf = incomplete.log_tails(a, a.new_tensor(incomplete.INFINITE_SHAPE), w)[0]
+    log_cdf = incomplete.log_tails(a, a.new_full((), incomplete.INFINITE_SHAPE), w)[0]
     return -(weight * log_cdf[..., 0].exp() * log_cdf[..., 1:].sum(-1).expm1()).sum(-1)
 
 

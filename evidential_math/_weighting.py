@@ -6,32 +6,45 @@ import torch
 from torch import Tensor
 
 from . import _checks
+from ._devices import placed
 from .families.base import Family
+from .kernels import chores
+from .kernels.evaluate import Ignoring, Weight
+
+_EXACT_LABELS = 1 << 24  # a kernel compares labels in float32
 
 
 def weigh(
     q: Family,
     y: Any,
-    reduction: str,
-    sample_weight: Any,
-    class_weight: Any,
-    mask: Any,
-    ignore_index: int,
-) -> tuple[Tensor, Tensor | None]:
+    reduction: str = "none",
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    mask: Any = None,
+    ignore_index: int | None = None,
+) -> tuple[Tensor, Weight]:
     """The encoded targets, and the factor of each element's loss (None if all are 1).
 
-    A dropped element has the factor 0 and a harmless target.
+    The factor is a tensor only if there is a mask or a weight. A dropped element then has the
+    factor 0 and a harmless target. The other forms cost a kernel no launch; see `spelled_out`.
     """
-    if not isinstance(q, Family):
-        kind = f"{type(q).__module__}.{type(q).__qualname__}"
-        raise TypeError(f"q must be an evidential_math family, got {kind}")
+    require_family(q)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
     y = q._as_target(y)
     shape = _elements(q, y)
     dtype = torch.promote_types(q._like().dtype, y.dtype)
+    ignored = ignore_index if _may_occur(ignore_index, q, y) else None
 
-    kept = _kept(q, y, shape, mask, ignore_index)
+    plain = sample_weight is None and class_weight is None and mask is None
+    if plain and (ignored is None or abs(ignored) < _EXACT_LABELS):
+        if q._validate_args:
+            q._check_target(y if ignored is None else y.masked_fill(y == ignored, 0))
+        if ignored is None:
+            return q._encode(y), 1 / max(shape.numel(), 1) if reduction == "mean" else None
+        return y, Ignoring(ignored, chores.share(y, ignored, dtype) if reduction == "mean" else 1.0)
+
+    kept = _kept(y, shape, mask, ignored)
     if kept is not None:
         y = torch.where(kept.reshape(kept.shape + (1,) * (y.dim() - len(shape))), y, 0)
     if q._validate_args:
@@ -40,22 +53,36 @@ def weigh(
 
     weight = None if kept is None else kept.to(dtype)
     if sample_weight is not None:
-        weight = _per_element("sample_weight", sample_weight, shape, y.device, dtype)
+        weight = per_element("sample_weight", sample_weight, shape, y.device, dtype)
         weight = weight if kept is None else torch.where(kept, weight, 0)
         if q._validate_args:
             _checks.require_nonnegative("sample_weight", weight)
     if class_weight is not None:
-        y, factor = _weigh_classes(
-            q, y, torch.as_tensor(class_weight, dtype=dtype, device=y.device)
-        )
+        y, factor = _weigh_classes(q, y, placed(class_weight, y.device, dtype))
         weight = factor if weight is None else weight * factor
 
+    assert weight is not None
     if reduction != "mean":
         return y, weight
-    if weight is None:
-        return y, y.new_full((), 1 / max(shape.numel(), 1), dtype=dtype)
     total = weight.expand(shape).sum()
     return y, weight / torch.where(total == 0, 1, total)
+
+
+def spelled_out(q: Family, y: Tensor, weight: Weight) -> tuple[Tensor, Tensor | None]:
+    """The results of `weigh` for code that is no kernel: harmless targets, and a tensor."""
+    if weight is None or isinstance(weight, Tensor):
+        return y, weight
+    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    if not isinstance(weight, Ignoring):
+        return y, y.new_full((), weight, dtype=dtype)
+    ignored = y == weight.label
+    return y.masked_fill(ignored, 0), torch.where(ignored, 0.0, weight.others).to(dtype)
+
+
+def require_family(q: Any) -> None:
+    if not isinstance(q, Family):
+        kind = f"{type(q).__module__}.{type(q).__qualname__}"
+        raise TypeError(f"q must be an evidential_math family, got {kind}")
 
 
 def _elements(q: Family, y: Tensor) -> torch.Size:
@@ -72,10 +99,10 @@ def _elements(q: Family, y: Tensor) -> torch.Size:
     return shape
 
 
-def _per_element(
+def per_element(
     name: str, value: Any, shape: torch.Size, device: torch.device, dtype: torch.dtype | None
 ) -> Tensor:
-    x = torch.as_tensor(value, dtype=dtype, device=device)
+    x = placed(value, device, dtype)
     # Fewer axes would be ambiguous: is [N] meant for the rows or the columns of [N, N]?
     fits = x.dim() == len(shape) and all(n in (1, m) for n, m in zip(x.shape, shape, strict=True))
     if x.dim() > 0 and not fits:
@@ -83,22 +110,25 @@ def _per_element(
     return x
 
 
-def _kept(q: Family, y: Tensor, shape: torch.Size, mask: Any, ignore_index: int) -> Tensor | None:
+def _may_occur(label: int | None, q: Family, y: Tensor) -> bool:
+    """Whether y may hold this class label."""
+    if label is None or q._classes is None or y.is_floating_point():
+        return False
+    # Looking costs little on the CPU; on another device it would wait for the queue.
+    if not (y.is_cpu and _checks.readable(y)):
+        return True
+    return y.numel() > 0 and y.min().item() <= label and bool((y == label).any())
+
+
+def _kept(y: Tensor, shape: torch.Size, mask: Any, ignored: int | None) -> Tensor | None:
     """Which elements count, or None if all do."""
     if mask is not None:
-        mask = _per_element("mask", mask, shape, y.device, None)
+        mask = per_element("mask", mask, shape, y.device, None)
         if mask.dtype != torch.bool:
             raise TypeError(f"mask must be boolean, got {mask.dtype}; weights go in sample_weight")
-    if q._classes is None or y.is_floating_point():
+    if ignored is None:
         return mask
-    # Looking costs little on the CPU; on another device it would wait for the queue.
-    looks = mask is None and y.is_cpu and _checks.readable(y)
-    if looks and (y.numel() == 0 or y.min().item() > ignore_index):
-        return None
-    labelled = y != ignore_index
-    if looks and labelled.all():
-        return None
-    return labelled if mask is None else labelled & mask
+    return y != ignored if mask is None else (y != ignored) & mask
 
 
 def _weigh_classes(q: Family, y: Tensor, class_weight: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._weighting import weigh
+from ._devices import placed
+from ._weighting import spelled_out, weigh
 from .families.gamma import Gamma
 from .families.normal_inverse_gamma import NormalInverseGamma
 from .families.predictives import NegativeBinomial, StudentT
@@ -73,19 +74,19 @@ def censored_loss(
     lower, upper = _aligned(q, q._as_target(lower), q._as_target(upper))
     dtype = torch.promote_types(q._like().dtype, torch.promote_types(lower.dtype, upper.dtype))
     blank = torch.zeros_like(lower, dtype=dtype)
-    _, weight = weigh(q, blank, reduction, sample_weight, None, mask, -1)
-    strength = _strength(q, blank, entropy_weight)
-
-    # One conversion, so that the parts of a gradient are added before they are rounded.
-    wide = q._from_inputs([Input(double(x.raw), x.link) for x in q._inputs])
     lower, upper = double(lower), double(upper)
     if isinstance(q, Gamma):  # counts have no gradient
         lower, upper = lower.detach(), upper.detach()
-    if weight is not None:
-        dropped = double(weight) == 0
-        lower, upper = torch.where(dropped, -math.inf, lower), torch.where(dropped, math.inf, upper)
-    valid = _valid(q, lower, upper)
+    with _checks.together(blank):
+        _, weight = spelled_out(q, *weigh(q, blank, reduction, sample_weight, mask=mask))
+        strength = _strength(q, blank, entropy_weight)
+        if weight is not None:
+            kept = double(weight) != 0
+            lower, upper = lower.where(kept, -math.inf), upper.where(kept, math.inf)
+        valid = _valid(q, lower, upper)
 
+    # One conversion, so that the parts of a gradient are added before they are rounded.
+    wide = q._from_inputs([Input(double(x.raw), x.link) for x in q._inputs])
     values = -_log_likelihood(wide, lower.where(valid, -math.inf), upper.where(valid, math.inf))
     values = torch.where(valid, values, math.nan).to(blank)
     if strength is not None:
@@ -104,7 +105,7 @@ def _aligned(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> tup
             f"shape {list(q.batch_shape)}; they must agree, though one bound may be a scalar"
         )
     (shape,), device = shapes, q._like().device
-    return lower.to(device).expand(shape), upper.to(device).expand(shape)
+    return placed(lower, device).expand(shape), placed(upper, device).expand(shape)
 
 
 def _valid(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._weighting import weigh
+from ._devices import placed
+from ._weighting import require_family, spelled_out, weigh
 from .families.base import Base, Family, Position
 
 __all__ = ["inner_loss", "outer_loss"]
@@ -106,20 +107,24 @@ def _loss(
 ) -> Tensor:
     if base not in ("nll", "squared"):
         raise ValueError(f"base must be 'nll' or 'squared', got {base!r}")
-    y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
-    return q._loss(position, base, y, _strength(q, y, entropy_weight), weight, reduction != "none")
+    require_family(q)
+    with _checks.together(q._like()):
+        y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+        strength = _strength(q, y, entropy_weight)
+    if not q._elementwise:
+        y, weight = spelled_out(q, y, weight)
+    return q._loss(position, base, y, strength, weight, reduction != "none")
 
 
-def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> Tensor | None:
-    """λ as a scalar tensor, or None if the entropy is not needed."""
-    like = q._like()
-    dtype = torch.promote_types(like.dtype, y.dtype)
+def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> float | Tensor | None:
+    """λ, checked, or None if the entropy is not needed."""
     if not isinstance(entropy_weight, Tensor):
         if not -math.inf < entropy_weight < math.inf:
             raise ValueError(f"entropy_weight must be finite, got {entropy_weight}")
-        return None if entropy_weight == 0 else like.new_full((), entropy_weight, dtype=dtype)
+        return None if entropy_weight == 0 else entropy_weight
     if entropy_weight.dim() > 0:
         raise ValueError(f"entropy_weight must be a scalar, got shape {list(entropy_weight.shape)}")
     if q._validate_args:
         _checks.require_finite("entropy_weight", entropy_weight)
-    return entropy_weight.to(like.device, dtype)
+    like = q._like()
+    return placed(entropy_weight, like.device, torch.promote_types(like.dtype, y.dtype))

@@ -12,17 +12,14 @@ from torch import Tensor
 from torch.distributions import Distribution, kl_divergence
 
 from . import _checks
-from ._weighting import _per_element, weigh
+from ._devices import widest
+from ._weighting import spelled_out, weigh
 from .families.base import Family
 from .families.classes import ClassFamily
 from .families.dirichlet import Dirichlet
 from .families.normal_inverse_gamma import NormalInverseGamma
-from .families.sampling import widened
 from .formulas import penalties
-from .formulas.definition import Formula
-from .kernels.evaluate import Input, evaluate
-from .kernels.reference import widest
-from .special import scaled
+from .kernels.evaluate import Input, Term, evaluate, evaluate_sum
 
 __all__ = [
     "calibration_penalty",
@@ -37,8 +34,6 @@ __all__ = [
     "reverse_kl",
     "standardized_evidence_penalty",
 ]
-
-_NO_LABEL = torch.iinfo(torch.int64).min  # an `ignore_index` that drops nothing
 
 
 def reverse_kl(q: Family, prior: Distribution | None = None) -> Tensor:
@@ -78,7 +73,7 @@ def masked_kl(q: Family, y: Any) -> Tensor:
     >>> masked_kl(Dirichlet([2.0, 3.0, 5.0]), 0)
     tensor(1.0664)
     """
-    return _of_labels(penalties.masked_kl, q, y)
+    return _of_labels(Term(penalties.masked_kl), q, y)
 
 
 def lp_loss(q: Family, y: Any, p: float) -> Tensor:
@@ -94,7 +89,7 @@ def lp_loss(q: Family, y: Any, p: float) -> Tensor:
     >>> lp_loss(Dirichlet([2.0, 3.0, 5.0]), 0, p=4) ** 4
     tensor(0.5804)
     """
-    return _of_labels(penalties.lp_loss, q, y, _checked_order(p))
+    return _of_labels(Term(penalties.lp_loss, [_checked_order(p)]), q, y)
 
 
 def information_penalty(q: Family, y: Any, *, diagonal: bool) -> Tensor:
@@ -112,8 +107,7 @@ def information_penalty(q: Family, y: Any, *, diagonal: bool) -> Tensor:
     >>> information_penalty(Dirichlet([2.0, 3.0, 5.0]), 0, diagonal=True)
     tensor(1.3853)
     """
-    formula = penalties.diagonal_information if diagonal else penalties.full_information
-    return _of_labels(formula, q, y)
+    return _of_labels(_information(diagonal), q, y)
 
 
 def calibration_penalty(
@@ -134,26 +128,9 @@ def calibration_penalty(
     >>> calibration_penalty(Dirichlet([2.0, 3.0, 5.0]), 2, balance=1.0)
     tensor(0.1783)
     """
-    _require_nonnegative(epsilon=epsilon)
-    if not isinstance(balance, Tensor) and not 0 <= balance <= 1:
-        raise ValueError(f"balance must be from 0 to 1, got {balance}")
-    held, y = _labelled(q, y)
-    if held.link in ("exp", "softplus"):
-        raise ValueError("concentration must be at least 1, got a head with lower_bound=0")
-    if q._validate_args and held.link == "identity":
-        _checks.require("concentration", held.raw, held.raw >= 1, "at least 1")
-    a, classes = widened(held), held.raw.shape[-1]
-    likeliest = held.raw.argmax(-1, keepdim=True)  # every link is increasing
-    top = torch.arange(classes, device=y.device) == likeliest
-    right = likeliest == y.unsqueeze(-1)
-    # Each factor is 1/(1 + ratio), whose derivative does not cancel where it is near 1.
-    first, rest = (scaled.class_sum(scaled.where(side, a, 0.0)) for side in (top, ~top))
-    evidence = scaled.class_sum(a.minus_one()) / classes
-    confidence = 1 / (1 + scaled.where(right, rest / first, first / rest))
-    certainty = scaled.where(right, evidence, 1.0) / (1 + evidence) + epsilon
-    weight = right.to(a.mantissa.dtype) * balance + (~right).to(a.mantissa.dtype) * (1 - balance)
-    value = -(weight * confidence.value * certainty.log()).squeeze(-1)
-    return torch.where((y >= 0) & (y < classes), value, math.nan).to(held.raw.dtype)
+    _require_family("q", q, ClassFamily)
+    with _checks.together(q._like()):
+        return _of_labels(_calibration(q, balance, epsilon), q, y)
 
 
 def evidence_penalty(
@@ -175,7 +152,8 @@ def evidence_penalty(
     _require_nonnegative(
         nu_weight=nu_weight, alpha_weight=alpha_weight, inverse_beta_weight=inverse_beta_weight
     )
-    return _of_targets(penalties.evidence, q, y, nu_weight, alpha_weight, inverse_beta_weight)
+    weights = nu_weight, alpha_weight, inverse_beta_weight
+    return _of_targets(Term(penalties.evidence, weights), q, y)
 
 
 def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) -> Tensor:
@@ -187,7 +165,7 @@ def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) 
     >>> standardized_evidence_penalty(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7, power=2)
     tensor(13.4400)
     """
-    return _of_targets(penalties.standardized_evidence[_checked_power(power)], q, y)
+    return _of_targets(Term(penalties.standardized_evidence[_checked_power(power)]), q, y)
 
 
 def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) -> Tensor:
@@ -206,17 +184,9 @@ def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) ->
     tensor(1.0392)
     """
     _require_family("q", q, NormalInverseGamma)
-    y, _ = weigh(q, y, "none", None, None, mask, _NO_LABEL)
-    working, dtype = widest(q.gamma.device), torch.promote_types(q.gamma.dtype, y.dtype)
-    r = y.to(working) - q.gamma.to(working)  # widened, so that autograd stays in range
-    with torch.no_grad():
-        nu, alpha, beta = map(widened, q._inputs[1:])
-        widths = (beta / alpha * (1 + 1 / nu)).sqrt().value
-    if mask is not None:
-        kept = _per_element("mask", mask, r.shape, r.device, None)
-        r, widths = torch.where(kept, r, 0), torch.where(kept, widths, math.inf)
-    size, limit = r.detach().abs(), widths.detach().amin() if widths.numel() else 0.0
-    return (r * (r * torch.where(size > limit, limit / size, 1))).to(dtype)
+    y, kept = spelled_out(q, *weigh(q, y, mask=mask))
+    term = _clipped_square(q, y, None if kept is None else kept != 0)
+    return evaluate_sum([(1, term)], [q._inputs[0], Input(y)], kept)
 
 
 def linear_ramp(time: float | Tensor, duration: float) -> float | Tensor:
@@ -279,6 +249,8 @@ def _require_family(name: str, q: Any, *families: type) -> None:
 
 
 def _as_dirichlet(q: ClassFamily) -> Dirichlet:
+    if type(q) is Dirichlet:
+        return q
     return Dirichlet._from_inputs(q._operands(), q._validate_args)
 
 
@@ -296,23 +268,46 @@ def _with_prior(q: Family, prior: Distribution | None) -> tuple[Distribution, Di
     return q, prior
 
 
-def _labelled(q: Any, y: Any) -> tuple[Input, Tensor]:
-    """q's concentrations [..., K], and checked integer labels."""
-    _require_family("q", q, ClassFamily)
-    y = q._as_target(y)
+def _require_labels(y: Tensor) -> None:
     if y.is_floating_point():
         raise TypeError(f"y must hold integer labels, got {y.dtype}: this term has no soft form")
-    return q._operands()[0], weigh(q, y, "none", None, None, None, _NO_LABEL)[0]
 
 
-def _of_labels(formula: Formula, q: Family, y: Any, *options: float) -> Tensor:
-    held, y = _labelled(q, y)
-    return evaluate(formula, [held, Input(y), *[Input(held.raw.new_full((), x)) for x in options]])
+def _calibration(q: Any, balance: float | Tensor, epsilon: float) -> Term:
+    _require_nonnegative(epsilon=epsilon)
+    if not isinstance(balance, Tensor) and not 0 <= balance <= 1:
+        raise ValueError(f"balance must be from 0 to 1, got {balance}")
+    link = q._inputs[0].link
+    if link in ("exp", "softplus"):
+        raise ValueError("concentration must be at least 1, got a head with lower_bound=0")
+    if q._validate_args and link == "identity":
+        concentration = q._operands()[0].raw
+        _checks.require("concentration", concentration, concentration >= 1, "at least 1")
+    return Term(penalties.calibration, (balance, epsilon))
 
 
-def _of_targets(formula: Formula, q: NormalInverseGamma, y: Any, *options: float) -> Tensor:
+def _information(diagonal: bool) -> Term:
+    return Term(penalties.diagonal_information if diagonal else penalties.full_information)
+
+
+def _clipped_square(q: NormalInverseGamma, y: Tensor, kept: Tensor | None) -> Term:
+    widths = evaluate(penalties.predictive_scale, [Input(x.detach(), f) for x, f in q._inputs[1:]])
+    widths = widths if kept is None else torch.where(kept, widths, math.inf)
+    return Term(penalties.clipped_square, (y, widths.amin() if widths.numel() else 0.0))
+
+
+def _of_labels(term: Term, q: Any, y: Any) -> Tensor:
+    _require_family("q", q, ClassFamily)
+    y = q._as_target(y)
+    _require_labels(y)
+    return _evaluated(term, q, y)
+
+
+def _of_targets(term: Term, q: NormalInverseGamma, y: Any) -> Tensor:
     _require_family("q", q, NormalInverseGamma)
-    y, _ = weigh(q, y, "none", None, None, None, _NO_LABEL)
-    dtype = torch.promote_types(q._like().dtype, y.dtype)
-    constants = [Input(q._like().new_full((), x, dtype=dtype)) for x in options]
-    return evaluate(formula, [*q._inputs, Input(y), *constants])
+    return _evaluated(term, q, y)
+
+
+def _evaluated(term: Term, q: Any, y: Any) -> Tensor:
+    """A term's value for each element, with the targets checked."""
+    return evaluate_sum([(1, term)], [*q._operands(), Input(weigh(q, y)[0])])

@@ -1,12 +1,13 @@
 """What every second-order family offers, and what the losses ask of it."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from .. import _checks
+from .._devices import placed
 from .scalar import Scalar
 
 Position = Literal["inner", "outer"]
@@ -49,6 +50,9 @@ class Family(Distribution):
 
     # The rest serves the losses.
 
+    # Whether each loss is a formula of `_operands` and y alone, so that terms can share a kernel.
+    _elementwise: ClassVar[bool] = False
+
     @property
     def _classes(self) -> int | None:
         """K, if observations are classes."""
@@ -62,8 +66,10 @@ class Family(Distribution):
         """y as a tensor of float32, float64 or int64."""
         like = self._like()
         if not isinstance(y, Tensor):
-            floating = torch.as_tensor(y).is_floating_point() and not hasattr(y, "dtype")
-            y = torch.as_tensor(y, dtype=like.dtype if floating else None, device=like.device)
+            floating = (
+                not hasattr(y, "dtype") and torch.as_tensor(y, device="cpu").is_floating_point()
+            )
+            y = placed(y, like.device, like.dtype if floating else None)
         if y.is_complex():
             raise TypeError(f"y must be real, got dtype {y.dtype}")
         if not y.is_floating_point():
@@ -86,11 +92,14 @@ class Family(Distribution):
         position: Position,
         base: Base,
         y: Tensor,
-        entropy_weight: Tensor | None = None,
-        weight: Tensor | None = None,
+        entropy_weight: float | Tensor | None = None,
+        weight: Any = None,
         total: bool = False,
     ) -> Tensor:
-        """weight·(loss − entropy_weight·entropy) for each element, or its sum."""
+        """weight·(loss − entropy_weight·entropy) for each element, or its sum.
+
+        The weight is a tensor or None or, if the family is elementwise, any that a kernel takes.
+        """
         if base != "nll":
             raise NotImplementedError(f"{type(self).__name__} has no {base!r} loss")
         inner = position == "inner"
@@ -98,7 +107,11 @@ class Family(Distribution):
         return self._objective(values, entropy_weight, weight, total)
 
     def _objective(
-        self, values: Tensor, entropy_weight: Tensor | None, weight: Tensor | None, total: bool
+        self,
+        values: Tensor,
+        entropy_weight: float | Tensor | None,
+        weight: Tensor | None,
+        total: bool,
     ) -> Tensor:
         """What `_loss` returns, from the loss of each element."""
         if entropy_weight is not None:

@@ -10,9 +10,9 @@ from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from .. import _checks
+from .._devices import widest
 from ..formulas import dirichlet as formulas
 from ..kernels.evaluate import Input, evaluate
-from ..kernels.reference import widest
 from ..special import incomplete
 from . import fitting
 from .classes import ClassFamily

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from .. import _checks
+from .._devices import placed, widest
 from ..formulas.definition import Formula
-from ..kernels.evaluate import Input, evaluate
-from ..kernels.reference import widest
+from ..kernels.evaluate import Input, Term, Weight, evaluate, evaluate_sum
 from .base import Base, Family, Position
 
 
@@ -31,9 +31,9 @@ def as_parameters(*values: Any) -> list[Tensor]:
     devices = [x.device for x in tensors if x.dim() > 0 or not x.is_cpu]
     if any(device != devices[0] for device in devices):
         raise ValueError(f"parameters must be on one device, got {[str(d) for d in devices]}")
-    device = devices[0] if devices else tensors[0].device if tensors else None
+    device = devices[0] if devices else tensors[0].device if tensors else torch.empty(0).device
     dtype = torch.float64 if double else torch.float32
-    return [torch.as_tensor(v, dtype=dtype, device=device) for v in values]
+    return [placed(v, device, dtype) for v in values]
 
 
 def broadcast(shapes: dict[str, Sequence[int]]) -> torch.Size:
@@ -54,6 +54,7 @@ class ClosedFormFamily(Family):
     """Holds each parameter as a head produced it, and evaluates a module of formulas on them."""
 
     has_rsample = True
+    _elementwise = True
     arg_constraints: dict[str, constraints.Constraint]
     _formulas: ModuleType
     _parameter_dims: ClassVar[int] = 0  # trailing axes of a parameter that are not batch axes
@@ -68,8 +69,9 @@ class ClosedFormFamily(Family):
         # The default is our own, because `torch.compile` switches torch's off for good.
         self._hold(inputs, validate_args is None or validate_args)
         if self._validate_args:
-            for (name, x), held in zip(named.items(), inputs, strict=True):
-                (_checks.require_positive if held.link else _checks.require_finite)(name, x)
+            with _checks.together(inputs[0].raw):
+                for (name, x), held in zip(named.items(), inputs, strict=True):
+                    (_checks.require_positive if held.link else _checks.require_finite)(name, x)
 
     @classmethod
     def _from_inputs(cls, inputs: Sequence[Input], validate_args: bool = False) -> Self:
@@ -141,17 +143,16 @@ class ClosedFormFamily(Family):
         position: Position,
         base: Base,
         y: Tensor,
-        entropy_weight: Tensor | None = None,
-        weight: Tensor | None = None,
+        entropy_weight: float | Tensor | None = None,
+        weight: Weight = None,
         total: bool = False,
     ) -> Tensor:
-        return evaluate(
-            self._formula(f"{position}_{base}", y),
-            (*self._operands(), Input(y)),
-            bonus=None if entropy_weight is None else (self._formulas.entropy, entropy_weight),
-            weight=weight,
-            total=total,
-        )
+        terms: list[tuple[float | Tensor, Term]] = [
+            (1, Term(self._formula(f"{position}_{base}", y)))
+        ]
+        if entropy_weight is not None:
+            terms.append((-entropy_weight, Term(self._formulas.entropy)))
+        return evaluate_sum(terms, (*self._operands(), Input(y)), weight, total)
 
     def _harmless(self, kept: Tensor) -> Self:
         inputs = [Input(replaced(x.raw, kept), x.link) for x in self._inputs]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import _checks
+from .._devices import widest
 from ..kernels.evaluate import Input
-from ..kernels.reference import widest
 from ..special import scaled
 from ..special.scaled import Scaled
 

@@ -115,11 +115,11 @@ class Gamma(ClosedFormFamily, Scalar):
         outside, power = (x <= 0) | (x == math.inf), -1 if inverse else 1
         w = log_product(beta / alpha, torch.where(outside, 1.0, x), power)
         w = torch.where(outside, power * (x.detach() - 1) * math.inf, w)
-        return incomplete.log_tails(alpha.value, w.new_tensor(incomplete.INFINITE_SHAPE), w)
+        return incomplete.log_tails(alpha.value, w.new_full((), incomplete.INFINITE_SHAPE), w)
 
     def _log_quantile(self, below: Tensor, above: Tensor) -> Tensor:
         alpha, beta = map(doubled, self._inputs)
-        infinite = below.new_tensor(incomplete.INFINITE_SHAPE)
+        infinite = below.new_full((), incomplete.INFINITE_SHAPE)
         return incomplete.quantile(alpha.value, infinite, below, above) + (alpha / beta).log()
 
     def _cdf(self, x: Tensor) -> Tensor:

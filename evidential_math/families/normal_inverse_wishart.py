@@ -74,6 +74,7 @@ class NormalInverseWishart(ClosedFormFamily):
     }
     support = _MeanAndCovariance()
     _formulas = formulas
+    _elementwise = False
 
     def __init__(
         self,
@@ -91,13 +92,14 @@ class NormalInverseWishart(ClosedFormFamily):
         size = _dimension(loc, kappa, df, name, matrix)
         validate = validate_args is None or validate_args
         if validate:
-            _checks.require_finite("loc", loc)
-            _checks.require_positive("kappa", kappa)
-            _checks.require_between("df", df, size - 1, math.inf, f"above D − 1 = {size - 1}")
-            if scale is None:
-                require_lower_cholesky(name, matrix)
-            else:
-                require_positive_definite(name, matrix)
+            with _checks.together(loc):
+                _checks.require_finite("loc", loc)
+                _checks.require_positive("kappa", kappa)
+                _checks.require_between("df", df, size - 1, math.inf, f"above D − 1 = {size - 1}")
+                if scale is None:
+                    require_lower_cholesky(name, matrix)
+                else:
+                    require_positive_definite(name, matrix)
         alpha = Input(0.5 * (wide(df) - (size - 1)), "identity")
         factor = Factor.of_tril(matrix) if scale is None else Factor.of_matrix(matrix)
         self._store(loc, Input(kappa, "identity"), alpha, factor, validate)
@@ -333,8 +335,8 @@ class NormalInverseWishart(ClosedFormFamily):
         position: Position,
         base: Base,
         y: Tensor,
-        entropy_weight: Tensor | None = None,
-        weight: Tensor | None = None,
+        entropy_weight: float | Tensor | None = None,
+        weight: Any = None,
         total: bool = False,
     ) -> Tensor:
         residual = wide(y) - wide(self.loc)

@@ -137,7 +137,7 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         linear = (r / scale.value).square() * (1 + 1 / alpha) < 1e-17
         w = 2 * log_product(1 / scale, torch.where(linear | r.isinf(), 1.0, r.abs()))
         w = torch.where(r.isinf(), math.inf, w)
-        inside, outside = incomplete.log_tails(w.new_tensor(0.5), alpha, w)
+        inside, outside = incomplete.log_tails(w.new_full((), 0.5), alpha, w)
         tangent = peak * (Scaled(torch.where(linear, r, 0.0)) / scale).value
         offset = torch.where(linear, tangent, 0.5 * r.sign() * inside.exp())
         tail = torch.where(linear, (-2 * tangent).log1p(), outside) - math.log(2)
@@ -155,7 +155,7 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         tangent = (0.5 - tail) / peak
         linear = tangent.square() * (1 + 1 / alpha) < 1e-17
         outside = torch.where(linear, 0.5, 2 * tail)
-        w = incomplete.quantile(tail.new_tensor(0.5), alpha, 1 - outside, outside)
+        w = incomplete.quantile(tail.new_full((), 0.5), alpha, 1 - outside, outside)
         r = torch.where(linear, tangent * scale.value, exp_or_limit(0.5 * w + scale.log()))
         return centre + torch.where(left, -r, r)
 

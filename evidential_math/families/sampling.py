@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from .._devices import widest
 from ..kernels.evaluate import Input
-from ..kernels.reference import widest
 from ..special.links import Positive
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from .. import _checks
+from .._devices import placed, widest
 from ..kernels.evaluate import Input
-from ..kernels.reference import widest
 from ..special.links import Positive
 from ..special.scaled import Scaled
 
@@ -92,7 +92,9 @@ class Scalar(Distribution):
         like = self._like()
         # A Python number keeps all its digits, and has no say in the dtype.
         typed = hasattr(value, "dtype")
-        x = torch.as_tensor(value, dtype=None if typed else torch.float64)
+        x = value
+        if not isinstance(value, Tensor):
+            x = torch.as_tensor(value, dtype=None if typed else torch.float64, device="cpu")
         if x.is_complex():
             raise TypeError(f"{name} must be real, got dtype {x.dtype}")
         try:
@@ -101,7 +103,7 @@ class Scalar(Distribution):
             shapes = f"{name} {list(x.shape)}, batch {list(self.batch_shape)}"
             raise ValueError(f"shapes do not broadcast: {shapes}") from None
         dtype = x.dtype if typed and x.dtype == torch.float64 else like.dtype
-        x = x.to(like.device if widest(like.device) == torch.float64 else "cpu")
+        x = placed(x, like.device) if widest(like.device) == torch.float64 else x.cpu()
         return x if x.is_floating_point() else x.double(), dtype
 
     def _probability(self, name: str, value: Any) -> tuple[Tensor, torch.dtype]:

@@ -3,6 +3,8 @@
 ã is a Dirichlet's concentration with the label's set to 1, and τ is the trigamma remainder.
 """
 
+import math
+
 from ..special import ops, scaled
 from ..special.deviance import log_ratio
 from ..special.gamma import (
@@ -13,10 +15,10 @@ from ..special.gamma import (
     trigamma_remainder_slope,
 )
 from ..special.links import Positive
-from ..special.ops import Real, class_count, maximum, where
+from ..special.ops import Real, class_count, class_index, class_max, maximum, where
 from ..special.scaled import Scaled, class_sum, over, sum_of_others
 from .definition import Formula, Result, formula
-from .dirichlet import _label
+from .dirichlet import _label, kl
 from .gamma import log_gamma_step
 
 
@@ -38,18 +40,65 @@ def _uniform_kl(a: Scaled, excess: Scaled) -> Result:
 # float64 for the term by itself, but not for its sum with a data term.
 
 
-@formula(per_class=(0,), wide=True)
+@formula(per_class=(0,), wide="alone")
 def uniform_kl(a: Positive) -> Result:
     """KL(Dirichlet(a) ‖ Dirichlet(1, ..., 1))."""
     return _uniform_kl(a, a.minus_one())
 
 
-@formula(per_class=(0,), wide=True)
+@formula(per_class=(0,), wide="alone")
 def masked_kl(a: Positive, y: Real) -> Result:
     """The same, of ã."""
     chosen, valid = _label(a, y)
     value, (d_a,) = _uniform_kl(*_masked(a, chosen))
     return value * valid, (where(chosen, 0.0, d_a * valid), None)
+
+
+def _peak(a: Scaled, y: Real, own: Real, others: Real) -> Scaled:
+    """The concentration ``own`` for the label, and ``others`` elsewhere."""
+    chosen, valid = _label(a, y)
+    return Scaled(where(chosen, own, others * valid))
+
+
+@formula(per_class=(0,), wide=True)
+def kl_to_peak(a: Scaled, y: Real, own: Real, others: Real) -> Result:
+    """KL(Dirichlet(a) ‖ Dirichlet(b)), where b is ``own`` for the label and else ``others``."""
+    value, (d_a, _) = kl.function(a, _peak(a, y, own, others))
+    return value, (d_a, None, None, None)
+
+
+@formula(per_class=(0,), wide=True)
+def kl_from_peak(a: Scaled, y: Real, own: Real, others: Real) -> Result:
+    """KL(Dirichlet(b) ‖ Dirichlet(a)), for the same b."""
+    value, (_, d_a) = kl.function(_peak(a, y, own, others), a)
+    return value, (d_a, None, None, None)
+
+
+@formula(per_class=(0,), wide="alone")
+def calibration(a: Positive, y: Real, balance: Real, epsilon: Real) -> Result:
+    """−λc·ln(1 − u + ε) if the label is the likeliest class, else −(1 − λ)(1 − c)·ln(u + ε).
+
+    Both are −weight·share·ln(certainty). The share is c or 1 − c: the mass of the likeliest class
+    or of the others. With E = Σ(aₖ − 1)/K, u = 1/(1 + E) and 1 − u = E·u, so nothing cancels. The
+    slopes are aₖ∂share = pₖ([k counts] − share) and aₖ∂u = −pₖu.
+    """
+    index, (_, valid) = class_index(a.raw), _label(a, y)
+    # Every link is increasing. Of tied classes, the first has the largest −index.
+    likeliest = -class_max(where(a.raw == class_max(a.raw), -index, -math.inf))
+    right, top = likeliest == y, index == likeliest
+    first, rest = class_sum(scaled.where(top, a, 0.0)), class_sum(scaled.where(top, 0.0, a))
+    total = first + rest
+    share = (scaled.where(right, first, rest) / total).value
+    evidence = class_sum(a.minus_one()) / Scaled(class_count(a.raw))
+    vacuity = 1 / (1 + evidence)
+    certainty = scaled.where(right, evidence, 1.0) * vacuity + Scaled(epsilon)
+    weight, log = valid * where(right, balance, 1 - balance), certainty.log()
+
+    sign = where(right, valid, -valid)
+    d_confidence = where(top, (rest / total).value, -(first / total).value)
+    slope = Scaled(d_confidence * log) + Scaled(share) * vacuity / certainty
+    d_a = a / total * slope * Scaled(-weight * sign)
+    return -weight * share * log, (d_a, None, -sign * share * log, None)
 
 
 def _rising_remainder(x: Scaled, d: Scaled) -> Real:
@@ -168,3 +217,39 @@ def _standardized(power: int) -> Formula:
 
 
 standardized_evidence = {power: _standardized(power) for power in (1, 2)}
+
+
+@formula()
+def absolute_error(gamma: Real, nu: Scaled, alpha: Scaled, beta: Scaled, y: Real) -> Result:
+    """|y − γ|."""
+    r = y - gamma
+    sign = where(r == 0, 0.0, where(r < 0, ops.constant(-1.0, r), 1.0))
+    return abs(r), (-sign, None, None, None, sign)
+
+
+@formula()
+def remote_evidence(gamma: Real, nu: Scaled, distance: Real) -> Result:
+    """ν·distance."""
+    value = (nu * Scaled(distance)).value
+    return value, (None, value, nu)
+
+
+@formula(wide="alone")
+def predictive_scale(nu: Scaled, alpha: Scaled, beta: Scaled) -> Result:
+    """w = √(β(1 + ν)/(αν)), as a constant."""
+    return (beta / alpha * (1 + 1 / nu)).sqrt().value, (None, None, None)
+
+
+@formula(wide="alone")
+def clipped_square(gamma: Real, y: Real, limit: Real) -> Result:
+    """r²·min(1, limit/|r|) for r = y − γ, with no gradient through the minimum."""
+    r = y - gamma
+    size = abs(r).detach()
+    clipped = r * where(size > limit, limit / size, 1.0)
+    return r * clipped, (-2 * clipped, 2 * clipped, None)
+
+
+@formula()
+def given(x: Real) -> Result:
+    """x: a term that was computed elsewhere."""
+    return x, (ops.constant(1.0, x),)

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +15,6 @@ from torch.autograd import forward_ad
 
 Backend = Literal["llvm", "triton", "torch"]
 
-_TRITON_MAX_CLASSES = 4096  # a Triton block holds all the classes of an element in registers
 _forced: ContextVar[Backend | None] = ContextVar("backend", default=None)
 forced = _forced.get
 _PLAIN = Tensor, torch.nn.Parameter
@@ -34,7 +34,7 @@ def available_backends(device: torch.device | str = "cpu") -> tuple[Backend, ...
     if device.type == "cpu":
         interpreted = os.environ.get("TRITON_INTERPRET") == "1" and _has_triton()
         return ("llvm", "triton", "torch") if interpreted else ("llvm", "torch")
-    if device.type == "cuda" and _triton_supports(device):
+    if device.type == "cuda" and _obstacle(device) is None:
         return ("triton", "torch")
     return ("torch",)
 
@@ -44,7 +44,8 @@ def use_backend(name: Backend) -> Iterator[None]:
     """Evaluate closed forms on one back end inside a ``with`` block, to test or compare them.
 
     Transforms that a fused kernel cannot serve (`torch.func`, `torch.compile`, derivatives of
-    gradients) still use ``"torch"``.
+    gradients) still use ``"torch"``. A kernel that cannot be compiled raises its error here, where
+    otherwise it would fall back on ``"torch"`` with a warning.
 
     >>> import evidential_math as em
     >>> with use_backend("torch"):
@@ -78,19 +79,29 @@ def _is_traced() -> bool:
     return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
 
 
-def choose(tensors: Sequence[Tensor], classes: int) -> Backend:
-    """The back end for a call on these tensors, which are all on one device."""
-    if is_transformed(tensors):
-        return "torch"
-    name, first = forced(), tensors[0]
-    if name is None and first.is_cpu:
-        return "llvm"
-    available = available_backends(first.device)
+def choose(device: torch.device) -> Backend:
+    """The back end for a call that torch does not transform."""
+    name = forced()
     if name is None:
-        return available[0] if classes <= _TRITON_MAX_CLASSES else "torch"
-    if name not in available:
-        raise ValueError(f"back end {name!r} cannot run on {first.device}; use one of {available}")
+        return "llvm" if device.type == "cpu" else _default(device)
+    if name not in (available := available_backends(device)):
+        raise ValueError(f"back end {name!r} cannot run on {device}; use one of {available}")
     return name
+
+
+def fallback_message(cause: str) -> str:
+    return (
+        f"evidential_math falls back on plain torch operations, because {cause}. The results are "
+        "as exact, but a loss takes several hundred operations in place of three or four, and is "
+        "slower than the textbook formula."
+    )
+
+
+@functools.cache
+def _default(device: torch.device) -> Backend:
+    if device.type == "cuda" and (obstacle := _obstacle(device)):
+        warnings.warn(fallback_message(obstacle), RuntimeWarning, stacklevel=2)
+    return available_backends(device)[0]
 
 
 @functools.cache
@@ -98,7 +109,9 @@ def _has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
-@functools.cache
-def _triton_supports(device: torch.device) -> bool:
-    """Triton's README lists compute capability 8.0 as the oldest that it supports."""
-    return _has_triton() and torch.cuda.get_device_capability(device) >= (8, 0)
+def _obstacle(device: torch.device) -> str | None:
+    """Why Triton cannot run on a CUDA device. The oldest is that of torch's own compiler."""
+    if not _has_triton():
+        return "Triton is not installed"
+    major, minor = torch.cuda.get_device_capability(device)
+    return f"Triton needs compute capability 7.0, not {major}.{minor}" if major < 7 else None

@@ -11,7 +11,12 @@ from torch import Tensor
 
 from .choice import is_transformed
 
-WORTHWHILE = 1 << 12  # elements; for fewer, looking costs more than stacking
+WORTHWHILE = 1 << 12
+
+
+def is_worthwhile(x: Tensor) -> bool:
+    """On the CPU, stacking a few thousand gradients is quicker than checking their layout."""
+    return not x.is_cpu or x.numel() >= WORTHWHILE
 
 
 def are_columns(tensors: Sequence[Tensor]) -> bool:
@@ -35,7 +40,7 @@ def joined(first: Tensor, count: int) -> Tensor:
 
 def unbind(x: Tensor) -> tuple[Tensor, ...]:
     """``x.unbind(-1)``."""
-    if torch.compiler.is_compiling() or is_transformed([x]) or x.numel() < WORTHWHILE:
+    if torch.compiler.is_compiling() or is_transformed([x]) or not is_worthwhile(x):
         return x.unbind(-1)
     return _Unbind.apply(x)
 

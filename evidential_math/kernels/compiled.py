@@ -3,73 +3,75 @@
 Traced operation by operation, a loss would take the compiler most of a minute.
 """
 
-from typing import Any
+import functools
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from ..formulas.definition import FORMULAS
+from ..special.links import Link
 from . import choice, fused, reference
-from .program import Program
+from .program import Program, Summand
 
 
-def _serves(tensors: list[Tensor]) -> bool:
-    """Whether the operator can stand in. An exported graph should need nothing but torch."""
-    return tensors[0].device.type in ("cpu", "cuda") and not torch.compiler.is_exporting()
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting()
+
+
+# In torch 2.11 the compiler takes `is_exporting` for True, unless it runs the call for itself.
+# This is `torch.compiler.assume_constant_result`, without its second of importing the compiler.
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def evaluate(program: Program, dtype: torch.dtype, tensors: list[Tensor]) -> Tensor:
     """The program's values for aligned inputs, in a form that the compiler can trace."""
     if torch._C._are_functorch_transforms_active():
         return reference.without_custom_rules(program, dtype, tensors)
-    if not _serves(tensors):
+    # An exported graph should need nothing but torch.
+    if tensors[0].device.type not in ("cpu", "cuda") or _is_exporting():
         # The compiler refuses a custom function that gets one tensor twice, as KL(q‖q) does.
         return reference.Reverse.apply(program, dtype, *[x.view_as(x) for x in tensors])
     needed = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
-    formula, bonus = program.formula.number, program.bonus and program.bonus.number
-    links = ",".join([link or "" for link in program.links])
-    return _operator(formula, bonus, links, program.weighted, dtype, needed, tensors)[0]
+    return _operator(_describe(program), dtype, needed, tensors)[0]
 
 
-@torch.library.custom_op("evidential_math::fused", mutates_args=())
+def _describe(program: Program) -> str:
+    """The program as text, since an operator takes no objects."""
+    summands = [f"{f.number} {own} {int(scaled)}" for f, own, scaled in program.summands]
+    links = [link or "" for link in program.links]
+    return f"{','.join(summands)};{','.join(links)};{int(program.weighted)};{int(program.ignoring)}"
+
+
+@functools.cache
+def _program(description: str) -> Program:
+    summands, links, weighted, ignoring = description.split(";")
+    triples = [map(int, summand.split()) for summand in summands.split(",")]
+    return Program(
+        tuple(Summand(FORMULAS[number], own, bool(scaled)) for number, own, scaled in triples),
+        tuple(cast(Link, link) or None for link in links.split(",")),
+        weighted == "1",
+        ignoring == "1",
+    )
+
+
+@torch.library.custom_op("evidential_math::fused_sum", mutates_args=())
 def _operator(
-    formula: int,
-    bonus: int | None,
-    links: str,
-    weighted: bool,
-    dtype: torch.dtype,
-    needed: list[bool],
-    inputs: list[Tensor],
+    description: str, dtype: torch.dtype, needed: list[bool], inputs: list[Tensor]
 ) -> list[Tensor]:
     """The values, then each element's gradient for the inputs that need one."""
-    held: Any = tuple(link or None for link in links.split(","))
-    program = Program(FORMULAS[formula], held, None if bonus is None else FORMULAS[bonus], weighted)
-    shape, classes = fused.layout(program.formula, inputs)
-    gradients: list[Any]
-    if 0 in shape or (backend := choice.choose(inputs, classes)) == "torch":
-        full = [x.expand(shape) if x.dim() == 0 else x for x in inputs]
-        values = reference.Reverse.forward(program, dtype, *full)
-        slopes = reference.gradients(program, dtype, full, needed, torch.ones_like(values))
-        gradients = [
-            torch.zeros_like(x) if g is None else g for x, g in zip(full, slopes, strict=True)
-        ]
-    else:
-        values, gradients = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
-    wanted: list[Any] = [g for g, need in zip(gradients, needed, strict=True) if need]
-    return [x.contiguous() for x in (values, *wanted)]
+    program = _program(description)
+    plain = 0 in fused.layout(program, inputs)[0] or choice.is_transformed(inputs)
+    backend = "torch" if plain else choice.choose(inputs[0].device)
+    values, gradients = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
+    return [values, *(gradient for gradient in gradients if gradient is not None)]
 
 
 @_operator.register_fake
 def _shapes(
-    formula: int,
-    bonus: int | None,
-    links: str,
-    weighted: bool,
-    dtype: torch.dtype,
-    needed: list[bool],
-    inputs: list[Tensor],
+    description: str, dtype: torch.dtype, needed: list[bool], inputs: list[Tensor]
 ) -> list[Tensor]:
-    shape, _ = fused.layout(FORMULAS[formula], inputs)
+    shape, _ = fused.layout(_program(description), inputs)
     pairs = zip(inputs, needed, strict=True)
     gradients = [x.new_empty(x.shape or shape) for x, need in pairs if need]
     return [inputs[0].new_empty(shape, dtype=dtype), *gradients]
@@ -90,7 +92,7 @@ def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
             factor = upstream.unsqueeze(-1) if gradient.dim() > upstream.dim() else upstream
             gradient = (gradient * factor).sum_to_size(shape).to(gradient.dtype)
         results.append(gradient)
-    return *[None] * 6, results
+    return None, None, None, results
 
 
 _operator.register_autograd(_backward, setup_context=_keep)

@@ -1,18 +1,19 @@
-"""The one entry through which the library evaluates a closed form."""
+"""The one entry through which the library evaluates closed forms."""
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from .._devices import placed, widest
 from ..formulas.definition import Formula
 from ..special.links import Link, Positive
 from ..special.scaled import Scaled
-from . import choice, columns, compiled, fused, reference
-from .program import Program
+from . import choice, compiled, fused, reference
+from .program import Program, Summand
 
 _CALLS: dict[tuple[object, ...], fused.Call] = {}
 _MOST_CALLS = 512
@@ -40,50 +41,82 @@ class Input(NamedTuple):
         return 1 + x if self.link.startswith("1+") else x
 
 
-def evaluate(
-    formula: Formula,
-    inputs: Sequence[Input],
-    *,
-    bonus: tuple[Formula, Tensor] | None = None,
-    weight: Tensor | None = None,
+class Term(NamedTuple):
+    """A formula in a sum, with the last of its inputs: those that it shares with no other."""
+
+    formula: Formula
+    own: Sequence[Input | Tensor | float] = ()
+
+
+class Ignoring(NamedTuple):
+    """The weight 0 for the elements whose target is ``label``, and ``others`` for the rest."""
+
+    label: int
+    others: Tensor | float
+
+
+Weight: TypeAlias = Tensor | float | Ignoring | None
+
+
+def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
+    """A closed form for each element; the inputs are as for `evaluate_sum`."""
+    return evaluate_sum([(1, Term(formula))], inputs)
+
+
+def evaluate_sum(
+    terms: Sequence[tuple[Tensor | float, Term]],
+    shared: Sequence[Input],
+    weight: Weight = None,
     total: bool = False,
 ) -> Tensor:
-    """weight·(formula − λ·bonus) for each element, or the sum over the elements.
+    """weight·Σ coefficient·term for each element, in one kernel.
 
     Args:
-        formula: The closed form.
-        inputs: Its inputs, in float32, float64 or int64. They broadcast, but for the class axis.
-        bonus: An entropy's formula and λ, or a penalty's and −λ.
+        terms: Each term after its coefficient. One whose coefficient is the number 0 is left out,
+            even if it overflows.
+        shared: A family's parameters and then the target, in float32, float64 or int64. Each term
+            takes as many as it needs, and they decide the result's dtype. All inputs broadcast,
+            but for the class axis.
         weight: A factor for each element.
-        total: Whether to return the sum.
+        total: Whether to return the sum over the elements.
     """
-    tensors = [x.raw for x in inputs]
-    if bonus is not None:
-        tensors.append(bonus[1])
-    if weight is not None:
-        tensors.append(weight)
-    recipe = formula, tuple([x.link for x in inputs]), bonus and bonus[0], weight is not None
-
+    tensors, links, summands = [x.raw for x in shared], [x.link for x in shared], []
     compiling = torch.compiler.is_compiling()
+    # A kernel takes a number from the host, which saves a launch. The compiler wants one device.
+    home = tensors[0].device if compiling else None
+    for coefficient, (formula, own) in terms:
+        if isinstance(coefficient, Tensor) or coefficient != 0:
+            scaled = not isinstance(coefficient, int) or coefficient != 1
+            summands.append(Summand(formula, len(own), scaled))
+            for x in [*own, coefficient] if scaled else own:
+                tensors.append(x.raw if isinstance(x, Input) else _operand(x, home))
+                links.append(x.link if isinstance(x, Input) else None)
+    if isinstance(weight, Ignoring):
+        tensors += _operand(weight.label, home), _operand(weight.others, home)
+    elif weight is not None:
+        tensors.append(_operand(weight, home))
+    recipe = tuple(summands), tuple(links), weight is not None, isinstance(weight, Ignoring)
+
     if plain := not compiling and not choice.is_transformed(tensors):
         # A small call costs less than deciding how to make it, so the decision is remembered.
+        interleaved = fused.interleaving(tensors) if not summands[0].formula.per_class else 0
         facts = [(x.dtype, x.shape, x.device, x.requires_grad) for x in tensors]
-        key = recipe, total, torch.is_grad_enabled(), choice.forced(), *facts
+        key = recipe, total, interleaved, torch.is_grad_enabled(), choice.forced(), *facts
         if call := _CALLS.get(key):
             return call(tensors)
 
     program = Program(*recipe)
-    dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in inputs) else torch.float32
-    aligned, shape, classes = _align(formula, tensors)
+    dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in shared) else torch.float32
+    aligned, shape = _align(program, tensors)
     if compiling:
-        values = compiled.evaluate(program, dtype, aligned)
-    elif not plain or 0 in shape or (backend := choice.choose(aligned, classes)) == "torch":
+        values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
+    elif not plain or 0 in shape or (backend := choice.choose(aligned[0].device)) == "torch":
         values = reference.BothModes.apply(program, dtype, *aligned)
     else:
         needed = [torch.is_grad_enabled() and x.requires_grad for x in aligned]
-        interleaved = fused.interleaving(formula, aligned, shape)
+        interleaved *= aligned[0] is tensors[0]
         call = fused.Call(program, backend, dtype, aligned, needed, total, interleaved)
-        if shape.numel() < columns.WORTHWHILE and all(map(operator.is_, aligned, tensors)):
+        if all(map(operator.is_, aligned, tensors)):
             if len(_CALLS) >= _MOST_CALLS:
                 _CALLS.clear()
             _CALLS[key] = call
@@ -91,21 +124,32 @@ def evaluate(
     return values.sum() if total else values
 
 
-def _align(formula: Formula, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size, int]:
-    """Broadcast all tensors but the scalars, and find the elements' shape and K.
+def _operand(x: Tensor | float, device: torch.device | None) -> Tensor:
+    """A tensor of a dtype that kernels read; a number goes to the device, by default the CPU."""
+    if isinstance(x, Tensor):
+        return x if x.dtype in (torch.float64, torch.int64) else x.float()
+    if device is None:
+        return torch.scalar_tensor(x, dtype=torch.float64, device="cpu")
+    return torch.full((), x, dtype=widest(device), device=device)
 
-    A kernel reads memory where these say, so nothing may reach it that disagrees with them.
+
+def _align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
+    """Broadcast all tensors but the scalars, and find the elements' shape.
+
+    A kernel reads memory where these say, so nothing may reach it that disagrees with them. The
+    first tensor ends up on the device of the call, and so do all others but constant CPU scalars.
     """
-    shape, classes = fused.layout(formula, tensors)
+    shape, classes = fused.layout(program, tensors)
     device = next(
         iter([x.device for x in tensors if x.dim() > 0 or not x.is_cpu]), tensors[0].device
     )
-    aligned = []
+    aligned, per_class = [], program.per_class
     for i, x in enumerate(tensors):
         if x.device != device:
             if x.dim() > 0 or not x.is_cpu:  # as in torch, a CPU scalar goes with anything
                 raise ValueError(f"expected all tensors on one device, got {device} and {x.device}")
-            x = x.to(device)
-        full = (*shape, classes) if i in formula.per_class else shape
+            if i == 0 or x.requires_grad:
+                x = placed(x, device)
+        full = (*shape, classes) if i in per_class else shape
         aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
-    return aligned, shape, classes
+    return aligned, shape

@@ -2,28 +2,34 @@
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..formulas.definition import Formula
-from . import columns, reference
+from . import chores, columns, reference
 from .choice import Backend, is_transformed
+from .fallback import Guarded
 from .graph import Signature, Slot
 from .program import Program
 
+_MODULES = {"llvm": ".cpu", "triton": ".triton.kernel"}
+
 
 @functools.cache
-def _kernel(backend: Backend, signature: Signature) -> Any:
-    module = importlib.import_module(".cpu" if backend == "llvm" else ".cuda", __package__)
-    return module.Kernel(signature)
+def _kernel(backend: Backend, signature: Signature) -> Callable[..., Tensor]:
+    plain = reference.Kernel(signature)
+    if backend == "torch":
+        return plain
+    return Guarded(
+        lambda: importlib.import_module(_MODULES[backend], __package__).Kernel(signature), plain
+    )
 
 
-def layout(formula: Formula, tensors: Sequence[Tensor]) -> tuple[torch.Size, int]:
+def layout(program: Program, tensors: Sequence[Tensor]) -> tuple[torch.Size, int]:
     """The shape of the elements that the inputs broadcast to, and K (1 without classes)."""
-    per_class = formula.per_class
+    per_class = program.per_class
     shapes = [x.shape[:-1] if i in per_class else x.shape for i, x in enumerate(tensors)]
     shape = shapes[0]
     if any(len(s) > 0 and s != shape for s in shapes):
@@ -31,9 +37,9 @@ def layout(formula: Formula, tensors: Sequence[Tensor]) -> tuple[torch.Size, int
     return shape, tensors[per_class[0]].shape[-1] if per_class else 1
 
 
-def interleaving(formula: Formula, tensors: Sequence[Tensor], shape: torch.Size) -> int:
+def interleaving(tensors: Sequence[Tensor]) -> int:
     """How many of the first inputs are the columns of one array: 0, 2 or 4."""
-    if shape.numel() < columns.WORTHWHILE or formula.per_class or tensors[0].dim() == 0:
+    if not columns.is_worthwhile(tensors[0]) or tensors[0].dim() == 0:
         return 0
     count = tensors[0].stride(-1)
     first = tensors[:count]
@@ -55,20 +61,23 @@ class Call:
         interleaved: int = 0,
     ) -> None:
         self.program, self.dtype, self.needed = program, dtype, needed
-        self.total, self.interleaved = total, interleaved
-        self._shape, self._classes = layout(program.formula, like)
-        self._rows = self._shape.numel()
-        axes = [
-            (self._classes,) if i in program.formula.per_class else () for i in range(len(like))
-        ]
+        self._backend, self._total, self._interleaved = backend, total, interleaved
+        self._shape, self._classes = layout(program, like)
+        self._rows, self._per_class = self._shape.numel(), program.per_class
+        axes = [(self._classes,) if i in self._per_class else () for i in range(len(like))]
         self._flattened = {
-            i: (-1, *axes[i]) for i, x in enumerate(like) if x.dim() not in (0, 1 + len(axes[i]))
+            i: (self._rows, *axes[i])
+            for i, x in enumerate(like)
+            if x.dim() not in (0, 1 + len(axes[i]))
         }
         self._allocated = {
             i: (*self._shape, *axes[i]) for i in range(interleaved, len(like)) if needed[i]
         }
-        slots = (Slot(x.dtype, x.dim() == 0, need) for x, need in zip(like, needed, strict=True))
-        self._kernel = _kernel(backend, Signature(program, tuple(slots), dtype, total, interleaved))
+        slots = tuple(
+            Slot(x.dtype, x.dim() == 0 and x.is_cpu, need)
+            for x, need in zip(like, needed, strict=True)
+        )
+        self._kernel = _kernel(backend, Signature(program, slots, dtype, total, interleaved))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
         return Fused.apply(self, *inputs) if True in self.needed else self.launch(inputs)[0]
@@ -81,11 +90,24 @@ class Call:
             flat[i] = inputs[i].reshape(shape)
         for i, shape in self._allocated.items():
             gradients[i] = inputs[i].new_empty(size=shape)
-        if self.interleaved and self.needed[0]:
-            together = first.new_empty(*self._shape, self.interleaved)
-            gradients[: self.interleaved] = together.unbind(-1)
-        values = None if self.total else first.new_empty(size=self._shape, dtype=self.dtype)
+        if self._interleaved and self.needed[0]:
+            together = first.new_empty(*self._shape, self._interleaved)
+            gradients[: self._interleaved] = together.unbind(-1)
+        values = None if self._total else first.new_empty(size=self._shape, dtype=self.dtype)
         return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
+
+    def scale(self, gradients: Sequence[Any], upstream: Tensor) -> None:
+        """Multiply the gradients of `launch` by that of its result, in place."""
+        if self._total and self._backend == "llvm" and upstream.item() == 1:
+            return
+        arrays = [(gradients[i], i in self._per_class) for i in self._allocated]
+        if self._interleaved and self.needed[0]:
+            arrays.append((columns.joined(gradients[0], self._interleaved), True))
+        if self._total:
+            chores.scale(self._backend, [array for array, _ in arrays], upstream)
+            return
+        for array, has_last_axis in arrays:
+            array.mul_(upstream.unsqueeze(-1) if has_last_axis else upstream)
 
 
 class Fused(torch.autograd.Function):
@@ -108,11 +130,5 @@ class Fused(torch.autograd.Function):
             return None, *reference.gradients(call.program, call.dtype, inputs, needed, upstream)
         if gradients is None:
             gradients = call.launch(inputs)[1]
-        if not (call.total and upstream.is_cpu and upstream.item() == 1):
-            if call.interleaved and gradients[0] is not None:
-                columns.joined(gradients[0], call.interleaved).mul_(upstream.unsqueeze(-1))
-            for i, gradient in enumerate(gradients):
-                if gradient is not None and i >= call.interleaved:
-                    per_class = i in call.program.formula.per_class
-                    gradient.mul_(upstream.unsqueeze(-1) if per_class else upstream)
+        call.scale(gradients, upstream)
         return None, *gradients

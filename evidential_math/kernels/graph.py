@@ -19,7 +19,7 @@ class Slot(NamedTuple):
     """What a kernel is specialised on, for one input."""
 
     dtype: torch.dtype
-    uniform: bool  # one value for all elements
+    uniform: bool  # one value for all elements, on the host
     gradient: bool
 
 
@@ -30,9 +30,7 @@ class Signature(NamedTuple):
     slots: tuple[Slot, ...]
     dtype: torch.dtype  # of the result
     total: bool  # sum the values, and do not store them
-    interleaved: int = (
-        0  # the first inputs are the columns of one array, and so are their gradients
-    )
+    interleaved: int = 0  # so many inputs are the columns of one array, as are their gradients
 
 
 def _operator(op: str, kind: Kind | None = None, *, swap: bool = False) -> Callable[..., Node]:
@@ -93,6 +91,9 @@ class Node:
             "assume", "float", self, margin if margin.kind == "int" else margin.to_bits()
         )
 
+    def detach(self) -> Node:
+        return self
+
     def floor(self) -> Node:
         return self.graph.add("floor", "float", self)
 
@@ -128,12 +129,12 @@ class Graph:
     """The operations of one kernel, in an order in which they can run, each of them once."""
 
     def __init__(self, signature: Signature) -> None:
-        formula = signature.program.formula
-        self.dtype = torch.float64 if formula.wide else signature.dtype
+        per_class = signature.program.per_class
+        self.dtype = torch.float64 if signature.program.wide else signature.dtype
         self.moderate = signature.program.moderate
         self._nodes: dict[tuple[object, ...], Node] = {}
         inputs = [
-            self.add("input", "float", data=i, per_class=i in formula.per_class)
+            self.add("input", "float", data=i, per_class=i in per_class)
             for i in range(len(signature.slots))
         ]
         value, gradients = signature.program.run(*inputs)

@@ -48,7 +48,7 @@ class Source:
         for i, slot in enumerate(slots):
             address, stride, class_stride, gradient = entries[4 * i : 4 * i + 4]
             self._inputs.append(Array(TYPES[slot.dtype], ir.pointer(address), stride, class_stride))
-            per_class = i in self._signature.program.formula.per_class
+            per_class = i in self._signature.program.per_class
             stride = self._classes if per_class else str(len(self._columns(i)))
             self._gradients.append(Array(TYPES[slot.dtype], ir.pointer(gradient), stride))
 
@@ -78,7 +78,7 @@ class Source:
     def _vector(self, nodes: list[Node], total: Sum, left: str) -> None:
         """Compute and store one vector of elements, of which so many are left in the chunk."""
         ir, graph = self._ir, self._graph
-        per_class = self._signature.program.formula.per_class
+        per_class = self._signature.program.per_class
         # All loads before the arithmetic and all stores after it, or their branches would cut it.
         for i in (int(n.data) for n in nodes if n.op == "input" and n.per_class):
             self._elements.transpose(self._inputs[i], self._classes, self._buffer(("input", i)))

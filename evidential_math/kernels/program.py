@@ -1,53 +1,65 @@
-"""One fused computation: a formula, what is added to it, and how its inputs are held."""
+"""One fused computation: a weighted sum of formulas, and how its inputs are held."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..formulas.definition import Formula
 from ..special.links import Link, Positive
 from ..special.ops import Real, where
+from ..special.scaled import Scaled
+
+
+class Summand(NamedTuple):
+    """A formula in a program. It takes as many shared inputs as it needs, and then its own."""
+
+    formula: Formula
+    own: int = 0  # the number of inputs that it does not share
+    scaled: bool = False  # whether a coefficient follows them
 
 
 @dataclass(frozen=True)
 class Program:
-    """weight·(formula − λ·bonus), as a function of raw inputs.
+    """weight·Σ coefficient·formula, as a function of raw inputs.
 
-    The inputs are those of the formula, then λ if there is a bonus, then the weight if the
-    program is weighted.
+    The shared inputs come first: a family's parameters, and then the target. Each summand's own
+    inputs and its coefficient follow, then the ignored label, and last the weight.
 
     Attributes:
-        formula: The data term.
-        links: For each input of the formula, its link if it is a positive parameter, else None.
-        bonus: An entropy, or with a negative λ a penalty. It takes as many of the data term's
-            inputs as it has arguments, and is computed in the data term's precision.
-        weighted: Whether a weight follows. An element of weight 0 gives exactly 0.
+        summands: The formulas.
+        links: For each input of the summands, its link if it is a positive parameter, else None.
+        weighted: Whether there is a weight. An element of weight 0 gives exactly 0.
+        ignoring: Whether there is a label that gives its elements the weight 0.
         moderate: Whether to assume that no activation saturates and that logarithms meet only
             normal numbers. Only a graph can run such a program, and check that it may.
     """
 
-    formula: Formula
+    summands: tuple[Summand, ...]
     links: tuple[Link | None, ...]
-    bonus: Formula | None = None
     weighted: bool = False
+    ignoring: bool = False
     moderate: bool = False
 
-    def run(self, *inputs: Real) -> tuple[Real, list[Real | None]]:
+    @property
+    def per_class(self) -> list[int]:
+        """The positions of the inputs that have a class axis."""
+        return sorted({at[i] for formula, at, _ in self._wiring() for i in formula.per_class})
+
+    @property
+    def wide(self) -> bool:
+        """Whether float32 inputs must be evaluated in float64."""
+        first, *others = [summand.formula.wide for summand in self.summands]
+        return bool(first) or True in others
+
+    def run(self, *raw: Real) -> tuple[Real, list[Real | None]]:
         """The value, and its derivative in each raw input (None for a discrete one)."""
-        arguments = [
-            x if link is None else Positive(x, link, self.moderate)
-            for x, link in zip(inputs, self.links, strict=False)
-        ]
-        value, slopes = self.formula.function(*arguments)
-        gradients = list(slopes)
-        if self.bonus is not None:
-            strength = inputs[len(arguments)]
-            bonus, slopes = self.bonus.function(*arguments[: self.bonus.arity])
-            value = value - strength * bonus
-            for i, slope in enumerate(slopes):
-                gradients[i] = gradients[i] if slope is None else gradients[i] - strength * slope
-            gradients.append(-bonus)
-        for i, argument in enumerate(arguments):
-            if isinstance(argument, Positive):
-                gradients[i] = argument.raw_gradient(gradients[i])
+        inputs = list(raw)
+        if self.ignoring:
+            target = self._shared() - 1
+            ignored = inputs[target] == inputs[-2]
+            inputs[target] = where(ignored, 0.0, inputs[target])
+            inputs[-1] = where(ignored, 0.0, inputs[-1])
+        value, gradients = self._sum(inputs)
         if not self.weighted:
             return value, gradients
         weight = inputs[-1]
@@ -55,4 +67,39 @@ class Program:
         weighted = [None if g is None else where(dropped, 0.0, weight * g) for g in gradients]
         finite = value - value == 0
         d_weight = where(dropped, where(finite, value, 0.0), value)
-        return where(dropped, 0.0, weight * value), [*weighted, d_weight]
+        rest = [None, None] if self.ignoring else [d_weight]
+        return where(dropped, 0.0, weight * value), weighted + rest
+
+    def _sum(self, inputs: list[Real]) -> tuple[Real, list[Real | None]]:
+        arguments = [
+            x if link is None else Positive(x, link, self.moderate)
+            for x, link in zip(inputs, self.links, strict=False)
+        ]
+        total: Real = None
+        slopes: dict[int, Scaled] = {}
+        for formula, at, coefficient in self._wiring():
+            value, parts = formula.function(*[arguments[i] for i in at])
+            if coefficient is not None:
+                slopes[coefficient], value = Scaled(value), inputs[coefficient] * value
+            total = value if total is None else total + value
+            for i, part in zip(at, parts, strict=True):
+                if part is not None:
+                    slope = part if isinstance(part, Scaled) else Scaled(part)
+                    slope = slope if coefficient is None else Scaled(inputs[coefficient]) * slope
+                    slopes[i] = slopes[i] + slope if i in slopes else slope
+        gradients: list[Real | None] = [None] * len(arguments)
+        for i, slope in slopes.items():
+            gradients[i] = arguments[i].raw_gradient(slope) if self.links[i] else slope.value
+        return total, gradients
+
+    def _shared(self) -> int:
+        return len(self.links) - sum([own + int(scaled) for _, own, scaled in self.summands])
+
+    def _wiring(self) -> Iterator[tuple[Formula, list[int], int | None]]:
+        """Each formula, with the positions of its arguments and of its coefficient."""
+        start = shared = self._shared()
+        for formula, own, scaled in self.summands:
+            taken = shared if formula.arity is None else min(shared, formula.arity - own)
+            stop = start + own
+            yield formula, [*range(taken), *range(start, stop)], stop if scaled else None
+            start = stop + int(scaled)

@@ -11,22 +11,46 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._devices import placed, widest
+from .graph import Signature
 from .program import Program
-
-
-def widest(device: torch.device) -> torch.dtype:
-    """float64, except on Apple's GPUs, which lack it."""
-    return torch.float32 if device.type == "mps" else torch.float64
 
 
 def _run(
     program: Program, dtype: torch.dtype, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, list[Tensor | None]]:
     """The program's results; everything has a last axis for the classes, if of length one."""
-    formula = program.formula
-    working = widest(inputs[0].device) if formula.wide else dtype
-    operands = [x if i in formula.per_class else x.unsqueeze(-1) for i, x in enumerate(inputs)]
-    return program.run(*[x.to(working) for x in operands])
+    device, per_class = inputs[0].device, program.per_class
+    working = widest(device) if program.wide else dtype
+    operands = [x.to(working) if x.device == device else placed(x, device, working) for x in inputs]
+    return program.run(*[x if i in per_class else x.unsqueeze(-1) for i, x in enumerate(operands)])
+
+
+class Kernel:
+    """Stands in for a fused kernel, with the same arguments."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+
+    def __call__(
+        self,
+        inputs: Sequence[Tensor],
+        gradients: Sequence[Tensor | None],
+        values: Tensor | None,
+        rows: int,
+        classes: int,
+    ) -> Tensor:
+        """Fill the gradients and the values; without ``values``, return their sum instead."""
+        program, dtype = self._signature.program, self._signature.dtype
+        value, slopes = _run(program, dtype, inputs)
+        for i, (gradient, slope) in enumerate(zip(gradients, slopes, strict=True)):
+            if gradient is not None and slope is None:
+                gradient.zero_()
+            elif gradient is not None and slope is not None:
+                width = classes if i in program.per_class else 1
+                gradient.copy_(slope.expand(rows, width).reshape(gradient.shape))
+        value = value.expand(rows, 1)
+        return value.sum().to(dtype) if values is None else values.copy_(value.view(values.shape))
 
 
 def gradients(
@@ -42,7 +66,7 @@ def gradients(
         if slope is None or not needed[i]:
             results.append(None)
             continue
-        x = inputs[i] if i in program.formula.per_class else inputs[i].unsqueeze(-1)
+        x = inputs[i] if i in program.per_class else inputs[i].unsqueeze(-1)
         gradient = slope * upstream.unsqueeze(-1)
         if inputs[i].dim() > 0:
             gradient = gradient.expand(x.shape)
@@ -57,7 +81,7 @@ def _directional(
     change = torch.zeros_like(value).squeeze(-1)
     for i, (slope, step) in enumerate(zip(slopes, steps, strict=True)):
         if slope is not None and step is not None:
-            per_class = i in program.formula.per_class
+            per_class = i in program.per_class
             change = change + (slope * (step if per_class else step.unsqueeze(-1))).sum(-1)
     return change
 

@@ -1,38 +1,50 @@
 """Masks, weights and the reduction, for any objective that is a sum of terms."""
 
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
 
-from .._weighting import weigh
+from .. import _checks
+from .._devices import placed
+from .._weighting import spelled_out, weigh
 from ..families.base import Family
 from ..families.classes import ClassFamily
-from ..families.gamma import Gamma
-from ..families.normal_inverse_gamma import NormalInverseGamma
-from ..formulas.definition import Formula
-from ..kernels.evaluate import Input, evaluate
-from ..losses import Reduction, _strength
-from ..regularizers import _as_dirichlet, _require_family, _require_nonnegative
+from ..formulas import penalties
+from ..kernels.evaluate import Input, Term, Weight, evaluate_sum
+from ..losses import Reduction, inner_loss, outer_loss
+from ..regularizers import _as_dirichlet, _evaluated, _require_family, _require_nonnegative
 
 Terms: TypeAlias = Mapping[str, tuple[float | Tensor, Tensor]]
-_WEIGHTING: dict[str, Any] = {
-    "reduction": "mean",
-    "sample_weight": None,
-    "class_weight": None,
-    "mask": None,
-    "ignore_index": -100,
-}
+# The same, where a value may still be a formula of q's parameters and y.
+Recipe: TypeAlias = Mapping[str, tuple[float | Tensor, Term | Tensor]]
+
+_RECIPES: dict[object, Callable[..., Recipe]] = {}
 
 
-class Fusion(NamedTuple):
-    """data − strength·bonus, where ``data`` names one of the family's formulas."""
+def one_kernel(recipe: Callable[..., Recipe]) -> Callable[..., Terms]:
+    """Makes a `compose` from a function that leaves its terms unevaluated.
 
-    data: str
-    bonus: Formula
-    strength: float | Tensor
+    The method's call then sums them in one kernel, and only `Method.terms` evaluates each apart.
+    """
+
+    @functools.wraps(recipe)
+    def compose(self: "Method", q: Any, y: Tensor, **inputs: Any) -> Terms:
+        _require_family("q", q, *self.families)
+        y = q._as_target(y)
+        if isinstance(q, ClassFamily):
+            q, y = _as_dirichlet(q), q._encode(y)
+        return {
+            name: (coefficient, _evaluated(x, q, y) if isinstance(x, Term) else x)
+            for name, (coefficient, x) in recipe(self, q, y, **inputs).items()
+        }
+
+    compose.__annotations__ = {**recipe.__annotations__, "return": Terms}
+    _RECIPES[compose] = recipe
+    return compose
 
 
 class Method(torch.nn.Module):
@@ -61,12 +73,12 @@ class Method(torch.nn.Module):
     families: ClassVar[tuple[type[Family], ...]] = (Family,)
     _needs_kept: ClassVar[bool] = False  # whether `compose` has a statistic of the whole batch
 
+    _recipe: ClassVar[Callable[..., Recipe] | None] = None
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # A kernel stands for its own class's terms, and not for those of a subclass or a mixin.
-        owner: Any = next(base for base in cls.__mro__ if "_fusion" in vars(base))
-        if cls.compose is not owner.compose or cls.terms is not owner.terms:
-            cls._fusion = Method._fusion  # type: ignore[method-assign]
+        # A kernel stands for the terms of its recipe, and not for what a subclass makes of them.
+        cls._recipe = _RECIPES.get(cls.compose) if cls.terms is Method.terms else None
 
     def compose(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Terms:
         """The coefficient of each term, and its value for each element or one value for all.
@@ -76,31 +88,22 @@ class Method(torch.nn.Module):
         """
         raise NotImplementedError
 
-    def _fusion(self, q: Any, y: Tensor, /, *args: Any, **inputs: Any) -> Fusion | None:
-        """The sum of the terms of `compose` as a single kernel, where there is one."""
-        return None
-
     def forward(self, q: Any, y: Any, **options: Any) -> Tensor:
         """The loss: the sum of `terms`, which takes the same arguments."""
-        inputs = {name: x for name, x in options.items() if name not in _WEIGHTING}
-        elementwise = isinstance(q, ClassFamily | Gamma | NormalInverseGamma)
-        fusion = (
-            elementwise
-            and isinstance(q, self.families)
-            and self._fusion(q, q._as_target(y), **inputs)
-        )
-        if not fusion:
+        recipe = type(self)._recipe
+        if recipe is None or not (isinstance(q, Family) and q._elementwise):
             first, *others = self.terms(q, y, **options).values()
             return sum(others, first)
-        y, weight = weigh(q, y, *[options.get(name, x) for name, x in _WEIGHTING.items()])
-        strength = _strength(q, y, fusion.strength)
-        return evaluate(
-            q._formula(fusion.data, y),
-            (*q._operands(), Input(y)),
-            bonus=None if strength is None else (fusion.bonus, strength),
-            weight=weight,
-            total=options.get("reduction") != "none",
-        )
+        _require_family("q", q, *self.families)
+        with _checks.together(q._like()):
+            q, y, weight, total, inputs = prepared(q, y, **options)
+            if self._needs_kept:
+                inputs["kept"] = _kept(q, weight)
+            terms = [
+                (coefficient, x if isinstance(x, Term) else Term(penalties.given, [x]))
+                for coefficient, x in recipe(self, q, y, **inputs).values()
+            ]
+        return evaluate_sum(terms, [*q._operands(), Input(y)], weight, total)
 
     def terms(
         self,
@@ -120,17 +123,13 @@ class Method(torch.nn.Module):
         the average counts once for each element of q.
         """
         _require_family("q", q, *self.families)
-        y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
-        dtype = torch.promote_types(q._like().dtype, y.dtype)
-        q = _as_dirichlet(q) if isinstance(q, ClassFamily) else q
-        shape = y.shape[: y.dim() - len(q._event_of(y))]
-        q = q if q.batch_shape == shape else q.expand(shape)
-
-        kept = None
-        given = any(x is not None for x in (sample_weight, class_weight, mask))
-        if weight is not None and (given or weight.dim() > 0 or not shape):
-            kept = (weight != 0).expand(shape)
-            q = q._harmless(kept)
+        with _checks.together(q._like()):
+            weighting = reduction, sample_weight, class_weight, mask, ignore_index
+            q, y, factor, _, _ = prepared(q, y, *weighting)
+        y, weight = spelled_out(q, y, factor)
+        dtype, shape = torch.promote_types(q._like().dtype, y.dtype), q.batch_shape
+        kept = _kept(q, factor if isinstance(factor, float) else weight)
+        q = q if kept is None else q._harmless(kept)
         if self._needs_kept:
             inputs["kept"] = kept
 
@@ -156,6 +155,34 @@ class Method(torch.nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in settings)
 
 
+def prepared(
+    q: Family,
+    y: Any,
+    reduction: Reduction = "mean",
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    mask: Any = None,
+    ignore_index: int = -100,
+    **inputs: Any,
+) -> tuple[Any, Tensor, Weight, bool, dict[str, Any]]:
+    """q and y as `Method.compose` takes them, the weights, whether to sum, and the other inputs."""
+    y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+    q = _as_dirichlet(q) if isinstance(q, ClassFamily) else q
+    shape = y.shape[: y.dim() - len(q._event_of(y))]
+    return q if q.batch_shape == shape else q.expand(shape), y, weight, reduction != "none", inputs
+
+
+def _kept(q: Family, weight: Weight) -> Tensor | None:
+    return (weight != 0).expand(q.batch_shape) if isinstance(weight, Tensor) else None
+
+
+def data_term(q: Any, y: Tensor, position: str, base: Any = "nll") -> Term | Tensor:
+    """The ``"inner"`` or the ``"outer"`` loss of each element."""
+    if q._elementwise:
+        return Term(q._formula(f"{position}_{base}", y))
+    return (inner_loss if position == "inner" else outer_loss)(q, y, base=base, reduction="none")
+
+
 def nonnegative(name: str, value: float) -> float:
     """A method's setting, checked."""
     _require_nonnegative(**{name: value})
@@ -179,14 +206,17 @@ def same_kind(ood: Any, q: Family) -> Any:
     return ood
 
 
-def average(values: Tensor) -> Tensor:
-    """The mean, and 0 for an empty batch."""
-    return values.sum() / max(values.numel(), 1)
+def average(term: Term | Tensor, q: Any) -> Tensor:
+    """The mean of a term of q's parameters alone, and 0 for an empty batch."""
+    share = 1 / max(q.batch_shape.numel(), 1)
+    if isinstance(term, Term):
+        return evaluate_sum([(1, term)], q._operands(), share, total=True)
+    return share * term.sum()
 
 
 def per_element(name: str, x: Any, q: Family) -> Tensor:
     """A further input that has one value for each element."""
-    x = x if isinstance(x, Tensor) else q._like().new_tensor(x)
+    x = x if isinstance(x, Tensor) else placed(x, q._like().device, q._like().dtype)
     if x.shape != q.batch_shape:
         raise ValueError(
             f"{name} has shape {list(x.shape)}, but the loss has shape {list(q.batch_shape)}"

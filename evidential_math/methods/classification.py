@@ -3,33 +3,23 @@
 a is the concentration, S its sum, e the one-hot label, and 1 the uniform Dirichlet.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
-import torch
 from torch import Tensor
 
 from .. import regularizers
 from ..families.beta import Beta
 from ..families.dirichlet import Dirichlet
 from ..formulas import penalties
-from ..kernels.evaluate import Input
-from ..kernels.reference import widest
-from ..losses import inner_loss, outer_loss
-from ..regularizers import forward_kl, reverse_kl
-from .base import Fusion, Method, Terms, average, nonnegative, positive, same_kind
+from ..kernels.evaluate import Term
+from ..regularizers import _require_labels
+from .base import Method, Recipe, average, data_term, nonnegative, one_kernel, positive, same_kind
+
+_UNIFORM_KL = Term(penalties.uniform_kl)
 
 
 class _Classification(Method):
     families = (Dirichlet, Beta)
-
-
-def _peaked(q: Dirichlet, y: Tensor, own: float, others: float) -> Dirichlet:
-    """The target whose concentration is ``own`` for the label and ``others`` elsewhere."""
-    held, y = regularizers._labelled(q, y)
-    chosen = y.unsqueeze(-1) == torch.arange(q._classes, device=y.device)
-    peak, floor = (held.raw.new_full((), x, dtype=widest(y.device)) for x in (own, others))
-    floor = torch.where(chosen.any(-1, keepdim=True), floor, torch.nan)  # an unchecked bad label
-    return Dirichlet._from_inputs([Input(torch.where(chosen, peak, floor), "identity")])
 
 
 class Sensoy2018(_Classification):
@@ -61,23 +51,17 @@ class Sensoy2018(_Classification):
         self.annealing_epochs = nonnegative("annealing_epochs", annealing_epochs)
         self.loss = loss
 
-    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor | None = None) -> Terms:
-        weight = self._weight(epoch)
-        loss = inner_loss if self.loss == "inner" else outer_loss
-        data = loss(q, y, base="squared" if self.loss == "brier" else "nll", reduction="none")
-        return {"data": (1, data), "kl": (weight, regularizers.masked_kl(q, y))}
-
-    def _fusion(self, q: Any, y: Tensor, *, epoch: float | Tensor | None = None) -> Fusion | None:
-        if y.is_floating_point():
-            return None
-        data = "outer_squared" if self.loss == "brier" else f"{self.loss}_nll"
-        return Fusion(data, penalties.masked_kl, -self._weight(epoch))
-
-    def _weight(self, epoch: float | Tensor | None) -> float | Tensor:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor | None = None) -> Recipe:
         if epoch is None and self.annealing_epochs > 0:
             raise TypeError("Sensoy2018 needs epoch=, unless annealing_epochs is 0")
+        _require_labels(y)
         ramp = regularizers.linear_ramp(0 if epoch is None else epoch, self.annealing_epochs)
-        return self.regularizer_weight * ramp
+        loss = ("outer", "squared") if self.loss == "brier" else (self.loss, "nll")
+        return {
+            "data": (1, data_term(q, y, *loss)),
+            "kl": (self.regularizer_weight * ramp, Term(penalties.masked_kl)),
+        }
 
 
 class Malinin2018(_Classification):
@@ -110,15 +94,18 @@ class Malinin2018(_Classification):
         self.ood_weight = nonnegative("ood_weight", ood_weight)
         self.nll_weight = nonnegative("nll_weight", nll_weight)
 
-    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Recipe:
         if q._classes * self.smoothing >= 1:
             raise ValueError(f"smoothing must be below 1/K = 1/{q._classes}, got {self.smoothing}")
         floor = self.target_concentration * self.smoothing
-        target = _peaked(q, y, self.target_concentration - (q._classes - 1) * floor, floor)
+        peak = self.target_concentration - (q._classes - 1) * floor
+        _require_labels(y)
+        from_uniform = Term(penalties.kl_from_peak, (0.0, 1.0, 1.0))
         return {
-            "kl": (1, forward_kl(q, target)),
-            "ood": (self.ood_weight, average(forward_kl(same_kind(ood, q)))),
-            "nll": (self.nll_weight, inner_loss(q, y, reduction="none")),
+            "kl": (1, Term(penalties.kl_from_peak, (peak, floor))),
+            "ood": (self.ood_weight, average(from_uniform, same_kind(ood, q))),
+            "nll": (self.nll_weight, data_term(q, y, "inner")),
         }
 
 
@@ -141,11 +128,13 @@ class Malinin2019(_Classification):
         self.target_concentration = positive("target_concentration", target_concentration)
         self.ood_weight = nonnegative("ood_weight", ood_weight)
 
-    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Recipe:
+        _require_labels(y)
         peak = self.target_concentration
         return {
-            "kl": (1 / peak, reverse_kl(q, _peaked(q, y, 1 + peak, 1))),
-            "ood": (self.ood_weight / peak, average(reverse_kl(same_kind(ood, q)))),
+            "kl": (1 / peak, Term(penalties.kl_to_peak, (1 + peak, 1.0))),
+            "ood": (self.ood_weight / peak, average(_UNIFORM_KL, same_kind(ood, q))),
         }
 
 
@@ -168,10 +157,11 @@ class Huseljic2020(_Classification):
             raise ValueError(f"ood_weight must be from 0 to 1, got {ood_weight}")
         self.ood_weight = ood_weight
 
-    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Recipe:
         return {
-            "nll": (1 - self.ood_weight, inner_loss(q, y, reduction="none")),
-            "ood": (self.ood_weight, average(reverse_kl(same_kind(ood, q)))),
+            "nll": (1 - self.ood_weight, data_term(q, y, "inner")),
+            "ood": (self.ood_weight, average(_UNIFORM_KL, same_kind(ood, q))),
         }
 
 
@@ -197,11 +187,12 @@ class Tsiligkaridis2021(_Classification):
         self.p, self.diagonal = regularizers._checked_order(p), diagonal
         self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
 
-    def compose(self, q: Dirichlet, y: Tensor) -> Terms:
-        information = regularizers.information_penalty(q, y, diagonal=self.diagonal)
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor) -> Recipe:
+        _require_labels(y)
         return {
-            "lp": (1, regularizers.lp_loss(q, y, self.p)),
-            "information": (self.regularizer_weight, information),
+            "lp": (1, Term(penalties.lp_loss, [regularizers._checked_order(self.p)])),
+            "information": (self.regularizer_weight, regularizers._information(self.diagonal)),
         }
 
 
@@ -224,14 +215,12 @@ class Kopetzki2021(_Classification):
         super().__init__()
         self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
 
-    def compose(self, q: Dirichlet, y: Tensor) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor) -> Recipe:
         return {
-            "brier": (1, outer_loss(q, y, base="squared", reduction="none")),
-            "kl": (self.regularizer_weight, reverse_kl(q)),
+            "brier": (1, data_term(q, y, "outer", "squared")),
+            "kl": (self.regularizer_weight, _UNIFORM_KL),
         }
-
-    def _fusion(self, q: Any, y: Tensor) -> Fusion:
-        return Fusion("outer_squared", penalties.uniform_kl, -self.regularizer_weight)
 
 
 class Bao2021(_Classification):
@@ -260,7 +249,9 @@ class Bao2021(_Classification):
         self.annealing_epochs = nonnegative("annealing_epochs", annealing_epochs)
         self.epsilon = nonnegative("epsilon", epsilon)
 
-    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor) -> Recipe:
         balance = regularizers.exponential_ramp(epoch, self.annealing_epochs, self.annealing_start)
-        penalty = regularizers.calibration_penalty(q, y, balance=balance, epsilon=self.epsilon)
-        return {"nll": (1, inner_loss(q, y, reduction="none")), "calibration": (1, penalty)}
+        _require_labels(y)
+        penalty = regularizers._calibration(q, balance, self.epsilon)
+        return {"nll": (1, data_term(q, y, "inner")), "calibration": (1, penalty)}

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
+from ..families.factors import wide
 from ..families.normal_inverse_gamma import NormalInverseGamma
 from ..families.sampling import widened
+from ..formulas.fusion import Member, fused
 from ..kernels.evaluate import Input
-from ..kernels.reference import widest
 from ..regularizers import _require_family
-from ..special.scaled import Scaled
 
 
 def fuse(members: Sequence[NormalInverseGamma]) -> NormalInverseGamma:
@@ -24,27 +24,10 @@ def fuse(members: Sequence[NormalInverseGamma]) -> NormalInverseGamma:
     >>> fuse([NormalInverseGamma(0.0, 1.0, 2.0, 1.0), NormalInverseGamma(4.0, 3.0, 2.0, 1.0)])
     NormalInverseGamma(gamma: 3.0, nu: 4.0, alpha: 4.5, beta: 8.0)
     """
-    if not isinstance(members, Sequence):
-        raise TypeError(f"fusion needs a sequence of predictions, got {type(members).__name__}")
-    if len(members) < 2:
-        raise ValueError(f"fusion needs at least two predictions, got {len(members)}")
-    for q in members:
-        _require_family("each prediction", q, NormalInverseGamma)
-    if any(q.batch_shape != members[0].batch_shape for q in members):
-        shapes = [list(q.batch_shape) for q in members]
-        raise ValueError(f"the predictions must have one batch shape, got {shapes}")
-
-    working = widest(members[0].gamma.device)
-    gamma = members[0].gamma.to(working)
-    nu, alpha, beta = (Scaled(x.mantissa, x.exponent) for x in map(widened, members[0]._inputs[1:]))
-    for q in members[1:]:
-        location, (evidence, shape, scale) = q.gamma.to(working), map(widened, q._inputs[1:])
-        # In ratios and in γ₂ − γ₁, nothing cancels when one prediction has all the evidence.
-        gap, share = Scaled(location - gamma), 1 / (1 + nu / evidence)
-        beta = beta + scale + 0.5 * gap * gap / (1 / nu + 1 / evidence)
-        gamma = (1 / (1 + evidence / nu)).value * gamma + share.value * location
-        nu, alpha = nu + evidence, alpha + shape + 0.5
-
+    require_modalities(members)
+    gamma, nu, alpha, beta = fused(
+        [Member(wide(q.gamma), *map(widened, q._inputs[1:])) for q in members]
+    )
     double = any(q.gamma.dtype == torch.float64 for q in members)
     dtype = torch.float64 if double else torch.float32
     inputs = [Input(gamma.to(dtype))]
@@ -54,3 +37,15 @@ def fuse(members: Sequence[NormalInverseGamma]) -> NormalInverseGamma:
             Input(x.value.to(dtype), "identity") if plain else Input(x.log().to(dtype), "exp")
         )
     return NormalInverseGamma._from_inputs(inputs, all(q._validate_args for q in members))
+
+
+def require_modalities(members: Sequence[NormalInverseGamma]) -> None:
+    if not isinstance(members, Sequence):
+        raise TypeError(f"fusion needs a sequence of predictions, got {type(members).__name__}")
+    if len(members) < 2:
+        raise ValueError(f"fusion needs at least two predictions, got {len(members)}")
+    for q in members:
+        _require_family("each prediction", q, NormalInverseGamma)
+    if any(q.batch_shape != members[0].batch_shape for q in members):
+        shapes = [list(q.batch_shape) for q in members]
+        raise ValueError(f"the predictions must have one batch shape, got {shapes}")

@@ -6,15 +6,35 @@ import torch
 from torch import Tensor
 
 from .. import _checks
+from .._devices import placed
 from ..families.closed_form import as_parameters
 from ..families.factors import wide
 from ..families.normal_inverse_gamma import NormalInverseGamma
 from ..families.normal_inverse_wishart import NormalInverseWishart
-from ..losses import inner_loss, outer_loss
-from ..regularizers import linear_ramp, reverse_kl
-from .base import Method, Terms, average, nonnegative, positive, same_kind
+from ..kernels.evaluate import Input, Term
+from ..losses import inner_loss
+from ..nn.base import at_least_float32
+from ..regularizers import _with_prior, linear_ramp, reverse_kl
+from .base import (
+    Method,
+    Recipe,
+    Terms,
+    average,
+    data_term,
+    nonnegative,
+    one_kernel,
+    positive,
+    same_kind,
+)
 
 _Gaussian: TypeAlias = NormalInverseGamma | NormalInverseWishart
+
+
+def _kl(q: _Gaussian, prior: _Gaussian) -> Term | Tensor:
+    if not q._elementwise:
+        return reverse_kl(q, prior)
+    _with_prior(q, prior)
+    return Term(q._formulas.kl, prior._operands())
 
 
 class Malinin2020(Method):
@@ -69,31 +89,39 @@ class Malinin2020(Method):
         self.prior_kappa = positive("prior_kappa", prior_kappa)
         self.annealing_steps = nonnegative("annealing_steps", annealing_steps)
 
+    @one_kernel
     def compose(
         self, q: _Gaussian, y: Tensor, *, ood: _Gaussian, step: float | Tensor | None = None
-    ) -> Terms:
+    ) -> Recipe:
         if step is None and self.annealing_steps > 0:
             raise TypeError("Malinin2020 needs step=, unless annealing_steps is 0")
         ramp = linear_ramp(0 if step is None else step, self.annealing_steps)
-        prior = self._prior(q)
+        prior, ood = self._prior(q), same_kind(ood, q)
         return {
-            "nll": (1, outer_loss(q, y, reduction="none")),
-            "kl": (self.regularizer_weight, reverse_kl(q, prior)),
-            "ood": (self.regularizer_weight * ramp, average(reverse_kl(same_kind(ood, q), prior))),
+            "nll": (1, data_term(q, y, "outer")),
+            "kl": (self.regularizer_weight, _kl(q, prior)),
+            "ood": (self.regularizer_weight * ramp, average(_kl(ood, prior), ood)),
         }
 
     def _prior(self, q: _Gaussian) -> _Gaussian:
         device = q._like().device
-        mean, variance = (wide(x.to(device)) for x in (self.target_mean, self.target_variance))
+        mean, variance = (
+            placed(self.target_mean, device),
+            wide(placed(self.target_variance, device)),
+        )
         if isinstance(q, NormalInverseGamma):
             alpha = 0.5 * (self.prior_kappa + 3)
-            return NormalInverseGamma(mean, self.prior_kappa, alpha, alpha * variance, False)
+            numbers = [placed(x, device, variance.dtype) for x in (self.prior_kappa, alpha)]
+            inputs = [Input(x, "identity") for x in (*numbers, alpha * variance)]
+            return NormalInverseGamma._from_inputs([Input(at_least_float32(mean)), *inputs])
         if mean.shape != q.observation_shape:
             shapes = f"{list(q.observation_shape)}, got {list(mean.shape)}"
             raise ValueError(f"target_mean must have shape {shapes}")
         df = self.prior_kappa + len(mean) + 2
         tril = torch.diag_embed((df * variance).sqrt())
-        return NormalInverseWishart(mean, self.prior_kappa, df, None, tril, validate_args=False)
+        return NormalInverseWishart(
+            wide(mean), self.prior_kappa, df, None, tril, validate_args=False
+        )
 
 
 class MeinertLavin2021(Method):

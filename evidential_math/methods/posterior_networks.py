@@ -1,19 +1,20 @@
 """Published objectives for the density-based heads of `evidential_math.nn`."""
 
+from typing import Any
+
 from torch import Tensor
 
 from ..families.base import Family
 from ..families.beta import Beta
-from ..families.closed_form import ClosedFormFamily
 from ..families.dirichlet import Dirichlet
-from ..losses import outer_loss
-from .base import Fusion, Method, Terms, nonnegative, per_element
+from ..kernels.evaluate import Term
+from .base import Method, Recipe, data_term, nonnegative, one_kernel, per_element
 
 
-def _bayesian_loss(q: Family, y: Tensor, entropy_weight: float) -> Terms:
+def _bayesian_loss(q: Any, y: Tensor, entropy_weight: float) -> Recipe:
     return {
-        "nll": (1, outer_loss(q, y, reduction="none")),
-        "entropy": (-entropy_weight, q.entropy()),
+        "nll": (1, data_term(q, y, "outer")),
+        "entropy": (-entropy_weight, Term(q._formulas.entropy) if q._elementwise else q.entropy()),
     }
 
 
@@ -35,11 +36,9 @@ class Charpentier2022(Method):
         super().__init__()
         self.entropy_weight = nonnegative("entropy_weight", entropy_weight)
 
-    def compose(self, q: Family, y: Tensor) -> Terms:
+    @one_kernel
+    def compose(self, q: Family, y: Tensor) -> Recipe:
         return _bayesian_loss(q, y, self.entropy_weight)
-
-    def _fusion(self, q: ClosedFormFamily, y: Tensor) -> Fusion:
-        return Fusion("outer_nll", q._formulas.entropy, self.entropy_weight)
 
 
 class Charpentier2020(Charpentier2022):
@@ -79,6 +78,7 @@ class Kotelevskii2023(Method):
         self.entropy_weight = nonnegative("entropy_weight", entropy_weight)
         self.density_weight = nonnegative("density_weight", density_weight)
 
-    def compose(self, q: Dirichlet, y: Tensor, *, log_evidence: Tensor) -> Terms:
+    @one_kernel
+    def compose(self, q: Dirichlet, y: Tensor, *, log_evidence: Tensor) -> Recipe:
         density = -self.density_weight, per_element("log_evidence", log_evidence, q)
         return {**_bayesian_loss(q, y, self.entropy_weight), "density": density}

@@ -8,12 +8,15 @@ from torch import Tensor
 
 from .. import _checks, regularizers
 from ..families.normal_inverse_gamma import NormalInverseGamma
-from ..formulas import penalties
-from ..losses import inner_loss
-from ..regularizers import evidence_penalty
-from ..special.scaled import Scaled
-from .base import Fusion, Method, Terms, nonnegative, per_element
-from .fusion import fuse
+from ..formulas import normal_inverse_gamma, penalties
+from ..formulas.fusion import over_modalities
+from ..kernels.evaluate import Input, Term, evaluate_sum
+from .base import Method, Recipe, data_term, nonnegative, one_kernel, per_element, prepared
+from .fusion import fuse, require_modalities
+
+_AMINI = Term(penalties.amini_evidence)
+_NLL_OF_ALL = Term(over_modalities(normal_inverse_gamma.inner_nll))
+_AMINI_OF_ALL = Term(over_modalities(penalties.amini_evidence))
 
 
 class _Regression(Method):
@@ -25,9 +28,9 @@ class _Regression(Method):
         super().__init__()
         self.regularizer_weight = nonnegative("regularizer_weight", regularizer_weight)
 
-    def _penalised(self, q: NormalInverseGamma, y: Tensor, penalty: Tensor) -> Terms:
+    def _penalised(self, q: NormalInverseGamma, y: Tensor, penalty: Term) -> Recipe:
         return {
-            "nll": (1, inner_loss(q, y, reduction="none")),
+            "nll": (1, data_term(q, y, "inner")),
             "evidence": (self.regularizer_weight, penalty),
         }
 
@@ -47,11 +50,9 @@ class Amini2020(_Regression):
     def __init__(self, regularizer_weight: float = 0.01) -> None:
         super().__init__(regularizer_weight)
 
-    def compose(self, q: NormalInverseGamma, y: Tensor) -> Terms:
-        return self._penalised(q, y, evidence_penalty(q, y))
-
-    def _fusion(self, q: NormalInverseGamma, y: Tensor) -> Fusion:
-        return Fusion("inner_nll", penalties.amini_evidence, -self.regularizer_weight)
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
+        return self._penalised(q, y, _AMINI)
 
 
 class Ma2021(Amini2020):
@@ -66,6 +67,19 @@ class Ma2021(Amini2020):
     >>> Ma2021()([NormalInverseGamma(gamma, 2.0, 3.0, 1.5) for gamma in (0.5, 2.0)], 1.7)
     tensor(3.8029)
     """
+
+    def forward(self, q: Sequence[NormalInverseGamma], y: Any, **options: Any) -> Tensor:
+        if type(self).compose is not Amini2020.compose or type(self).terms is not Ma2021.terms:
+            return super().forward(q, y, **options)
+        require_modalities(q)
+        checking = next((member for member in q if member._validate_args), q[0])
+        with _checks.together(checking._like()):
+            _, y, weight, total, inputs = prepared(checking, y, **options)
+        if inputs:
+            raise TypeError(f"Ma2021 got an unexpected keyword argument {next(iter(inputs))!r}")
+        shared = [*(x for member in q for x in member._inputs), Input(y)]
+        terms = (1, _NLL_OF_ALL), (self.regularizer_weight, _AMINI_OF_ALL)
+        return evaluate_sum(terms, shared, weight, total)
 
     def terms(self, q: Sequence[NormalInverseGamma], y: Any, **options: Any) -> dict[str, Tensor]:
         fused, terms = fuse(q), super().terms
@@ -94,9 +108,13 @@ class Liu2021(_Regression):
         super().__init__(regularizer_weight)
         self.mae_weight = nonnegative("mae_weight", mae_weight)
 
-    def compose(self, q: NormalInverseGamma, y: Tensor) -> Terms:
-        penalty = evidence_penalty(q, y, nu_weight=1.0, alpha_weight=2.0)
-        return {**self._penalised(q, y, penalty), "mae": (self.mae_weight, (y - q.gamma).abs())}
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
+        penalty = Term(penalties.evidence, (1.0, 2.0, 0.0))
+        return {
+            **self._penalised(q, y, penalty),
+            "mae": (self.mae_weight, Term(penalties.absolute_error)),
+        }
 
 
 class Oh2022(_Regression):
@@ -117,9 +135,10 @@ class Oh2022(_Regression):
     def __init__(self, *, regularizer_weight: float = 1e-4) -> None:
         super().__init__(regularizer_weight)
 
-    def compose(self, q: NormalInverseGamma, y: Tensor, *, kept: Tensor | None = None) -> Terms:
-        squared = regularizers.clipped_squared_error(q, y, mask=kept)
-        return {**self._penalised(q, y, evidence_penalty(q, y)), "squared": (1, squared)}
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor, *, kept: Tensor | None = None) -> Recipe:
+        squared = regularizers._clipped_square(q, y, kept)
+        return {**self._penalised(q, y, _AMINI), "squared": (1, squared)}
 
 
 class Pandey2023(_Regression):
@@ -143,15 +162,16 @@ class Pandey2023(_Regression):
         super().__init__(regularizer_weight)
         self.distance_weight = nonnegative("distance_weight", distance_weight)
 
+    @one_kernel
     def compose(
         self, q: NormalInverseGamma, y: Tensor, *, distance: Tensor, kept: Tensor | None = None
-    ) -> Terms:
+    ) -> Recipe:
         distance = per_element("distance", distance, q)
         distance = distance if kept is None else torch.where(kept, distance, 0)
         if q._validate_args:
             _checks.require_nonnegative("distance", distance)
-        penalty = evidence_penalty(q, y, nu_weight=1.0, alpha_weight=1.0, inverse_beta_weight=1.0)
-        remote = (q._inputs[1].positive() * Scaled(distance)).value
+        penalty = Term(penalties.evidence, (1.0, 1.0, 1.0))
+        remote = Term(penalties.remote_evidence, [distance])
         return {**self._penalised(q, y, penalty), "distance": (self.distance_weight, remote)}
 
 
@@ -173,11 +193,7 @@ class Meinert2023(_Regression):
         super().__init__(regularizer_weight)
         self.power = regularizers._checked_power(power)
 
-    def compose(self, q: NormalInverseGamma, y: Tensor) -> Terms:
-        penalty = regularizers.standardized_evidence_penalty(q, y, power=self.power)
-        return self._penalised(q, y, penalty)
-
-    def _fusion(self, q: NormalInverseGamma, y: Tensor) -> Fusion:
-        return Fusion(
-            "inner_nll", penalties.standardized_evidence[self.power], -self.regularizer_weight
-        )
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
+        penalty = penalties.standardized_evidence[regularizers._checked_power(self.power)]
+        return self._penalised(q, y, Term(penalty))

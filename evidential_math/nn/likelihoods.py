@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, distributions
 from torch.nn.functional import logsigmoid
 
+from .._devices import placed
 from ..families.closed_form import broadcast
 from ..formulas import first_order
 from ..kernels.evaluate import Input, evaluate
@@ -17,7 +18,7 @@ from ..kernels.evaluate import Input, evaluate
 
 def _observed(value: Any, like: Tensor) -> Tensor:
     """Observations that broadcast with a parameter, in a dtype that holds both."""
-    y = value if isinstance(value, Tensor) else like.new_tensor(value)
+    y = value if isinstance(value, Tensor) else placed(value, like.device, like.dtype)
     if y.shape != like.shape:
         broadcast({"value": y.shape, "the parameters": like.shape})
     return y.to(torch.promote_types(y.dtype, like.dtype))

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from .._checks import readable
+from .._devices import placed
 from .gamma import Step, log_gamma_remainder
 from .ops import Real, horner
 from .scaled import Scaled
@@ -129,7 +130,7 @@ def _log_mills_ratio(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
     for halving in range(1, 6):
         shorter = end * 32 ** -(0.5**halving)
         end = torch.where(fall(shorter) > _DEPTH, shorter, end)
-    nodes, weights = w.new_tensor(_NODES), w.new_tensor(_WEIGHTS)
+    nodes, weights = (placed(x, w.device, w.dtype) for x in (_NODES, _WEIGHTS))
     return (0.5 * end * weights * (-fall(0.5 * end * (1 + nodes))).exp()).sum(-1).log()
 
 

@@ -16,7 +16,7 @@ class Positive(Scaled):
     """
 
     def __init__(self, raw: Real, link: Link, moderate: bool = False) -> None:
-        self._raw = raw
+        self.raw = raw
         self._rate: Real | None = None  # d ln x / d raw, but for the factor exp(_decay)
         self._decay: Real | None = None
         self._excess: Scaled | None = None  # x − 1
@@ -37,11 +37,11 @@ class Positive(Scaled):
         """x − 1, which 1 + softplus would round away."""
         return self - 1.0 if self._excess is None else self._excess
 
-    def raw_gradient(self, log_gradient: Real) -> Real:
+    def raw_gradient(self, log_gradient: Scaled) -> Real:
         """∂f/∂raw from x·∂f/∂x."""
         if self._rate is None:
-            return log_gradient / self._raw
-        return Scaled(log_gradient * self._rate, self._decay).value
+            return (log_gradient / Scaled(self.raw)).value
+        return (log_gradient * Scaled(self._rate, self._decay)).value
 
 
 def _cutoff(z: Real) -> float:

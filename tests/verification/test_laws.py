@@ -66,7 +66,7 @@ def test_a_correct_family_passes():
 
 
 def on_torch():
-    return em.kernels.choice.choose([torch.ones(1)], 1) == "torch"
+    return em.kernels.choice.choose(torch.device("cpu")) == "torch"
 
 
 FAULTS = {

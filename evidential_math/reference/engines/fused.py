@@ -41,7 +41,7 @@ class Fused:
     def train(self, epochs: range) -> None:
         plan = self._plan
         assert isinstance(plan.loss, Objective)
-        settings = plan.batch_size, plan.weight_decay, plan.loss.entropy_weight
+        settings = plan.batch_size, plan.weight_decay, -plan.loss.entropy_weight
         for member, arrays in self._arrays.items():
             n = len(member.x)
             chunk = max(1, _EXAMPLES // n)

@@ -17,7 +17,7 @@ from ...formulas.definition import Formula
 from ...kernels.graph import Graph, Node, Signature, Slot, ancestors
 from ...kernels.jit import ATTRIBUTES
 from ...kernels.llvm_arithmetic import Assumptions, arithmetic
-from ...kernels.program import Program
+from ...kernels.program import Program, Summand
 from .base import BETAS, EPSILON
 from .network import Network
 from .panels import LANES, Matrix, Panels
@@ -107,7 +107,7 @@ class Source:
                 ir.backward(deltas[i - 1], self._weights[2 * i], deltas[i])
 
     def _activate(self, activation: Formula, units: Matrix, slopes: Matrix) -> None:
-        ir, graph = self._ir, _graph(Program(activation, (None,)), 1, 1)
+        ir, graph = self._ir, _graph(Program((Summand(activation),), (None,)), 1, 1)
         # Two panels at a time hide the latency of the polynomials. The gap takes any excess.
         with (
             ir.vectors_of(2 * LANES),
@@ -136,7 +136,7 @@ class Source:
             [ir.load("float", ir.unit(self._targets, panel, 0))],
             [ir.splat("%lambda", "float")],
         )
-        count = len(outputs) + 1 + (program.bonus is not None)
+        count = len(program.links)
         share = ir.load("float", ir.unit(self._shares, panel, 0))
         self._assumptions = Assumptions(ir, torch.float32)
 

@@ -10,7 +10,7 @@ from ...families.closed_form import ClosedFormFamily
 from ...formulas import dirichlet
 from ...formulas.definition import Formula
 from ...kernels.evaluate import Input
-from ...kernels.program import Program
+from ...kernels.program import Program, Summand
 from ...nn import Head, likelihoods
 from ..members import Member
 from ..plan import Objective, Plan
@@ -27,7 +27,7 @@ class Network(NamedTuple):
     Attributes:
         widths: The numbers of inputs, of units in each hidden layer, and of raw outputs.
         activations: One for each hidden layer.
-        loss: Its inputs are some parameters, the target, and λ if it has an entropy.
+        loss: Its inputs are some parameters, the target, and −λ if it has an entropy.
         outputs: For each of those parameters, its raw output, or one for each class. −1 stands
             for the constant 0.
     """
@@ -84,4 +84,7 @@ def _loss(
     if not inputs or (formula.per_class and not (y == y.long()).all()):
         raise Unsupported("the fused engine needs one label, count or real target for each example")
     outputs = tuple(tuple(x.raw.long().flatten().tolist()) for x in inputs)
-    return Program(formula, (*(x.link for x in inputs), None), entropy), outputs
+    links = *(x.link for x in inputs), None
+    if entropy is None:
+        return Program((Summand(formula),), links), outputs
+    return Program((Summand(formula), Summand(entropy, scaled=True)), (*links, None)), outputs

@@ -1,0 +1,37 @@
+"""Brings numbers and host data to a device, in ways that it accepts."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _checks
+
+# While a CUDA graph is captured, host data of up to this many values is written one by one.
+_MOST_FILLS = 1 << 12
+
+
+def widest(device: torch.device) -> torch.dtype:
+    """float64, except on Apple's GPUs, which lack it."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def placed(value: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """`torch.as_tensor`, but float64 becomes float32 on a device that lacks it.
+
+    A copy from the host waits for the device, and is forbidden while a CUDA graph is captured. A
+    constant scalar therefore travels as a launch's argument, and under capture so does a list.
+    """
+    on_host = not isinstance(value, Tensor) or value.is_cpu
+    if device.type == "cpu" or not on_host or torch.compiler.is_compiling():
+        return torch.as_tensor(value, dtype=dtype, device=device)
+    x = torch.as_tensor(value, dtype=dtype, device="cpu")
+    x = x.to(widest(device)) if x.dtype == torch.float64 else x
+    if x.requires_grad or not _checks.readable(x):
+        return x.to(device)
+    if x.dim() == 0:
+        return torch.full((), x.item(), dtype=x.dtype, device=device)
+    if 0 < x.numel() <= _MOST_FILLS and _checks.is_capturing(device):
+        return torch.stack([placed(item, device) for item in x.flatten()]).view(x.shape)
+    # CUDA has read ordinary memory by the time that it returns, but pinned memory only later.
+    return x.to(device, non_blocking=device.type == "cuda" and not x.is_pinned())

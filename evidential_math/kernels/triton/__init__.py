@@ -1,0 +1,1 @@
+"""The CUDA back end, which writes a graph as a Triton kernel."""

@@ -1,0 +1,231 @@
+"""Writes a graph as the Python source of a Triton kernel.
+
+Every value is a vector with one entry for each thread of the block, so Triton has no layout to
+choose and a thread holds one number at a time. A row's threads take its classes in turn, in one
+loop for each round of sums and a last one for the gradients. A loop computes again what it needs
+of the earlier ones, which keeps the registers independent of K.
+
+As on the CPU, the moderate form of the program runs first. A block in which it meets a saturated
+head or a logarithm's special case starts again with the general form.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..graph import REDUCTIONS, Graph, Node, Signature, ancestors
+
+_SYMBOLS = {
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "shl": "<<"},
+    **{"shr": ">>", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+}
+_TEMPLATES = {op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()} | {
+    "neg": "-{0}",
+    "abs": "tl.abs({0})",
+    "floor": "tl.floor({0})",
+    "sqrt": "tl.sqrt({0})",
+    "where": "tl.where({0}, {1}, {2})",
+    "fma": "tl.fma({0}, {1}, {2})",
+}
+_ROUNDED = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}  # float32's are approximate
+
+
+class Tile(NamedTuple):
+    """A block has so many rows, and so many threads (lanes) for each row."""
+
+    rows: int
+    lanes: int
+
+    @property
+    def threads(self) -> int:
+        return self.rows * self.lanes
+
+
+class Source:
+    """The `parameters` and the `body` of one kernel, and which pointers must be `aligned`.
+
+    The parameters are the values' address, the number of rows and K. Each input then has its
+    address and strides, or the bits of its value if it is uniform, and its gradient's address.
+    """
+
+    def __init__(self, signature: Signature, tile: Tile) -> None:
+        self._signature, self._tile = signature, tile
+        self._per_class = signature.program.per_class
+        self.parameters = ["values", "rows: tl.int64", "classes: tl.int32"]
+        for i, slot in enumerate(signature.slots):
+            pointer = [f"x{i}", f"stride{i}: tl.int64"]
+            pointer += [f"class_stride{i}: tl.int64"] * (i in self._per_class)
+            self.parameters += [f"x{i}: tl.int64"] if slot.uniform else pointer
+            self.parameters += [f"g{i}"] * slot.gradient
+        self.aligned = ["g0"] if signature.interleaved else []
+        self.body: list[str] = []
+        self._indent = ""
+        self._write()
+
+    def _write(self) -> None:
+        signature, (rows, lanes) = self._signature, self._tile
+        self._emit(f"thread = tl.arange(0, {self._tile.threads})")
+        self._emit(f"lane = thread % {lanes}")
+        self._emit(f"place = tl.program_id(0).to(tl.int64) * {rows} + thread // {lanes}")
+        # Spare threads repeat the last row and the last class, so that no load needs a mask.
+        self._emit("row = tl.minimum(place, rows - 1)")
+        self._emit("leads = (place < rows) & (lane == 0)")
+
+        moderate = dataclasses.replace(signature.program, moderate=True)
+        value = self._form(Graph(signature._replace(program=moderate)))
+        # A broken assumption makes the block's sum NaN, which saves a reduction of its own.
+        kept = f"tl.where(leads, {value}, 0.0)" if signature.total else self._constant(0.0)
+        self._emit(f"total = tl.sum(tl.where(margins < 0, float('nan'), {kept}))")
+        with self._block("if total != total:"):
+            value = self._form(Graph(signature))
+            if signature.total:
+                self._emit(f"total = tl.sum(tl.where(leads, {value}, 0.0))")
+        if signature.total:
+            self._emit("tl.store(values + tl.program_id(0), total)")
+
+    def _form(self, graph: Graph) -> str:
+        """Compute and store the results of one form of the program. Returns the value's name."""
+        bits = 8 * graph.dtype.itemsize
+        self._types = {"float": f"tl.float{bits}", "int": f"tl.int{bits}", "bool": "tl.int1"}
+        self._templates = _TEMPLATES | _ROUNDED if bits == 32 else _TEMPLATES
+        self._names: dict[int, str] = {}  # of the nodes that are in scope
+        if graph.moderate:
+            self._emit(f"margins = {self._constant(0, 'int')}")
+        nodes = graph.schedule()
+        for stage in range(1, max(n.stage for n in nodes) + 1):
+            self._reduce([n for n in nodes if n.op in REDUCTIONS and n.stage == stage])
+        if of_classes := {i: n for i, n in graph.gradients.items() if i in self._per_class}:
+            with self._class_loop(list(of_classes.values())) as (k, counts):
+                for i, node in of_classes.items():
+                    self._store(f"g{i} + row * classes + {k}", node, f"(place < rows) & {counts}")
+
+        of_rows = {i: n for i, n in graph.gradients.items() if i not in of_classes}
+        self._compute([graph.value, *of_rows.values()])
+        if columns := [of_rows.pop(i) for i in range(self._signature.interleaved) if i in of_rows]:
+            self._store_columns([self._names[node.number] for node in columns])
+        for i, node in of_rows.items():
+            self._store(f"g{i} + row", node, "leads")
+        if not self._signature.total:
+            self._store("values + row", graph.value, "leads")
+        return self._names[graph.value.number]
+
+    def _store(self, address: str, node: Node, mask: str) -> None:
+        self._emit(f"tl.store({address}, {self._names[node.number]}, mask={mask})")
+
+    def _store_columns(self, names: list[str]) -> None:
+        """A row's 2 or 4 gradients lie side by side, and are stored by one instruction."""
+        count = len(names)
+        joined = (
+            "tl.join({}, {})" if count == 2 else "tl.join(tl.join({0}, {2}), tl.join({1}, {3}))"
+        )
+        block = f"tl.reshape({joined.format(*names)}, ({self._tile.threads}, {count}))"
+        address = f"g0 + place[:, None] * {count} + tl.arange(0, {count})[None, :]"
+        self._emit(f"tl.store({address}, {block}, mask=leads[:, None])")
+
+    def _reduce(self, reductions: list[Node]) -> None:
+        """One loop over the classes, for sums and maxima that do not depend on each other."""
+        rows, lanes = self._tile
+        starts = [0.0 if node.op == "class_sum" else -math.inf for node in reductions]
+        running = [self._let(self._constant(start)) for start in starts]
+        # One lane adds at most 16 terms. Longer sums carry the error of each addition along.
+        errors = {
+            node.number: self._let(self._constant(0.0))
+            for node in reductions
+            if node.op == "class_sum" and lanes > 1
+        }
+        with self._class_loop([node.args[0] for node in reductions]) as (_, counts):
+            for node, old in zip(reductions, running, strict=True):
+                term = self._names[node.args[0].number]
+                if node.op == "class_max":
+                    self._emit(f"{old} = tl.where({term} > {old}, {term}, {old})")
+                elif lanes == 1:
+                    self._emit(f"{old} += {term}")
+                else:  # Knuth's two-sum
+                    term = self._let(f"tl.where({counts}, {term}, 0.0)")
+                    new = self._let(f"{old} + {term}")
+                    added = self._let(f"{new} - {old}")
+                    lost = f"({old} - ({new} - {added})) + ({term} - {added})"
+                    self._emit(f"{errors[node.number]} += {lost}")
+                    self._emit(f"{old} = {new}")
+        for node, name in zip(reductions, running, strict=True):
+            if error := errors.get(node.number):  # it is NaN if the sum has overflowed
+                name = self._let(f"tl.where({error} == {error}, {name} + {error}, {name})")
+            if lanes > 1:
+                function = node.op.replace("class_", "tl.")
+                whole = f"{function}(tl.reshape({name}, {rows, lanes}), 1, keep_dims=True)"
+                spread = f"tl.broadcast_to({whole}, {rows, lanes})"
+                name = self._let(f"tl.reshape({spread}, ({self._tile.threads},))")
+            self._names[node.number] = name
+
+    @contextmanager
+    def _class_loop(self, roots: list[Node]) -> Iterator[tuple[str, str]]:
+        """Computes the roots for each class. Gives the class, and whether it is no repeat."""
+        self._compute([node for node in self._missing(roots) if not node.per_class])
+        outside, start = dict(self._names), self._let("tl.full((), 0, tl.int32)")
+        with self._block(f"while {start} < classes:"):
+            k = self._let(f"{start} + lane")
+            self._k = k if self._tile.lanes == 1 else self._let(f"tl.minimum({k}, classes - 1)")
+            self._compute(roots)
+            yield self._k, f"({k} < classes)"
+            self._emit(f"{start} += {self._tile.lanes}")
+        self._names = outside
+
+    def _missing(self, roots: list[Node]) -> list[Node]:
+        return ancestors(roots, lambda node: node.number in self._names)
+
+    def _compute(self, roots: list[Node]) -> None:
+        for node in self._missing(roots):
+            operands = [self._names[arg.number] for arg in node.args]
+            if node.op == "assume":
+                self._emit(f"margins |= {operands[1]}")
+                self._names[node.number] = operands[0]
+            else:
+                self._names[node.number] = self._let(self._expression(node, operands))
+
+    def _expression(self, node: Node, operands: list[str]) -> str:
+        kind = self._types[node.kind]
+        match node.op:
+            case "input":
+                return self._load(int(node.data))
+            case "constant":
+                return self._constant(node.data, node.kind)
+            case "class_index":
+                return f"{self._k}.to({kind})"
+            case "class_count":
+                return self._spread(f"classes.to({kind})")
+            case "bitcast":
+                return f"{operands[0]}.to({kind}, bitcast=True)"
+        return self._templates[node.op].format(*operands)
+
+    def _load(self, i: int) -> str:
+        kind = self._types["float"]
+        if self._signature.slots[i].uniform:
+            return self._spread(f"x{i}.to(tl.int64).to(tl.float64, bitcast=True).to({kind})")
+        address = f"x{i} + row * stride{i}"
+        if i in self._per_class:
+            address += f" + {self._k}.to(tl.int64) * class_stride{i}"
+        return f"tl.load({address}).to({kind})"
+
+    def _constant(self, value: float, kind: str = "float") -> str:
+        text = repr(value) if math.isfinite(value) else f"float('{value}')"
+        return f"tl.full(({self._tile.threads},), {text}, {self._types[kind]})"
+
+    def _spread(self, scalar: str) -> str:
+        return f"tl.broadcast_to({scalar}, ({self._tile.threads},))"
+
+    def _let(self, expression: str) -> str:
+        name = f"v{len(self.body)}"
+        self._emit(f"{name} = {expression}")
+        return name
+
+    def _emit(self, line: str) -> None:
+        self.body.append(self._indent + line)
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._emit(head)
+        outer, self._indent = self._indent, self._indent + "    "
+        yield
+        self._indent = outer
