@@ -32,7 +32,10 @@ def experiment(
         Path | None, typer.Option(help=_OUT, show_default="evidential-results/experiment-PRESET")
     ] = None,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Local processes.", show_default="one for each core")
+        int | None,
+        typer.Option(
+            min=1, help="Local processes.", show_default="one for each core, or 1 on a GPU"
+        ),
     ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
@@ -48,7 +51,7 @@ def experiment(
             preset=preset.value,
             seed=seed,
             device=usable(device),
-            jobs=jobs or -1,
+            jobs=jobs or (-1 if device == "cpu" else 1),
             scheduler=scheduler,
             progress=True,
         )

@@ -80,17 +80,27 @@ outer_nll, soft_outer_nll = _with_labels(_outer_nll), _with_soft_labels(_outer_n
 
 
 def _brier(a: Scaled, y: Real, others: Real, *, outer: bool) -> Result:
-    """Σₖ yₖ‖eₖ − p‖², plus Σy·(1 − ‖p‖²)/(S + 1) if the expectation is outside."""
+    """Σₖ yₖ‖eₖ − p‖², plus Σy·(1 − ‖p‖²)/(S + 1) if the expectation is outside.
+
+    The first is Σ[yₖ(1 − pₖ)² + othersₖ·pₖ²], and 1 − ‖p‖² = Σpₖ(1 − pₖ). For a class that
+    dominates, 1 − pₖ is the sum of the rest. Its terms are added apart, so that no sum waits for
+    another but S: each such wait costs a kernel one more pass over the classes.
+    """
     total = class_sum(a)
-    p, miss = (a / total).value, (sum_of_others(a) / total).value
-    value = ops.class_sum(y * miss * miss + others * p * p)
-    weight, squares = ops.class_sum(y), sum_of_others(Scaled(p * p)).value
+    p = (a / total).value
+    dominates = p > 0.6
+    minor = where(dominates, 0.0, p)
+    top, rest = ops.class_sum(p - minor), ops.class_sum(minor)
+    value = ops.class_sum(where(dominates, 0.0, y * (1 - p) * (1 - p)) + others * p * p)
+    value = value + ops.class_sum(where(dominates, y, 0.0)) * rest * rest
+    weight, miss = ops.class_sum(y), where(dominates, rest, 1 - p)
+    squares = ops.class_sum(minor * minor) + where(dominates, 0.0, top * top - p * p)  # Σⱼ≠ₖ pⱼ²
     d_y = miss * miss + squares
     # The loss is Σy − 2y·p + Σy·‖p‖²; these are the slopes of its two parts that move.
     d_match, d_norm = -2 * p * (y - ops.class_sum(y * p)), 2 * p * (p * miss - squares)
     if not outer:
         return value, (d_match + weight * d_norm, d_y)
-    variance = over(ops.class_sum(p * miss), 1 + total)
+    variance = over(ops.class_sum(minor * (1 - minor)) + top * rest, 1 + total)
     d_a = d_match + weight * (total / (1 + total)).value * (d_norm - p * variance)
     return value + weight * variance, (d_a, d_y + variance)
 
@@ -98,7 +108,7 @@ def _brier(a: Scaled, y: Real, others: Real, *, outer: bool) -> Result:
 def _brier_with_labels(*, outer: bool) -> Formula:
     def function(a: Scaled, y: Real) -> Result:
         chosen, valid = _label(a, y)
-        one_hot = where(chosen, valid, 0.0) * valid
+        one_hot = where(chosen, valid, 0 * valid)
         value, (d_a, _) = _brier(a, one_hot, valid - one_hot, outer=outer)
         return value, (d_a, None)
 

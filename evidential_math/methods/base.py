@@ -12,7 +12,9 @@ from .. import _checks
 from .._devices import placed
 from .._weighting import spelled_out, weigh
 from ..families.base import Family
+from ..families.beta import Beta
 from ..families.classes import ClassFamily
+from ..families.dirichlet import Dirichlet
 from ..formulas import penalties
 from ..kernels.evaluate import Input, Term, Weight, evaluate_sum
 from ..losses import Reduction, inner_loss, outer_loss
@@ -199,7 +201,11 @@ def positive(name: str, value: float) -> float:
 def same_kind(ood: Any, q: Family) -> Any:
     """The predictions for out-of-distribution inputs, checked against those for the data."""
     _require_family("ood", ood, ClassFamily if isinstance(q, ClassFamily) else type(q))
-    ood = _as_dirichlet(ood) if isinstance(ood, ClassFamily) else ood
+    if isinstance(ood, Beta):
+        # These terms have no label, so the classes may keep the order of the head's outputs.
+        # Their gradients then need no reordering.
+        one, zero = ood._inputs
+        ood = Dirichlet._from_inputs([Input(torch.stack([one.raw, zero.raw], -1), one.link)])
     if ood.event_shape != q.event_shape:
         shapes = f"{list(ood.event_shape)}, but q has {list(q.event_shape)}"
         raise ValueError(f"ood has event shape {shapes}")

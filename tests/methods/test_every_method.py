@@ -91,3 +91,33 @@ def test_settings_are_checked_and_shown(case):
                 case.kind(**case.settings | {name: -1})
     with pytest.raises(TypeError, match="must be an evidential_math"):
         case(torch.distributions.Normal(0.0, 1.0), 0)
+
+
+@pytest.mark.parametrize("backend", ["llvm", "torch"])
+def test_the_call_and_the_terms_have_one_gradient(case, backend):
+    raw, y = case.draw(6)
+    with em.kernels.use_backend(backend):
+        values = case(case.bare(raw), y), sum(case.terms(case.bare(raw), y).values())
+        assert_close(*[torch.autograd.grad(value, raw) for value in values])
+
+
+def test_a_call_takes_at_most_twelve_launches(case):
+    pytest.importorskip("triton")
+    from without_gpu.device import Device
+
+    if case.family is em.NormalInverseWishart:
+        pytest.skip("its linear algebra is in plain torch operations")
+    with Device().running() as device:
+        raw, y = map(device.put, case.draw(300, dtype=torch.float32))
+        ood, filler, one = (
+            device.put(x) for x in (case.draw(200)[0], torch.ones(300), torch.ones(()))
+        )
+        ood = ood.detach().float().requires_grad_()
+        for buffer in case.method.buffers():
+            device.put(buffer)
+        device.launches.clear()
+        given = {"ood": case.bare(ood), "distance": filler, "log_evidence": filler}
+        q, inputs = case.arguments(case.bare(raw), **given)
+        torch.autograd.grad(case.method(q, y, **inputs), [raw, ood], one, allow_unused=True)
+    assert 0 < len(device.launches) <= 12
+    assert device.waits == []

@@ -4,8 +4,9 @@ import copy
 import itertools
 import math
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -16,6 +17,8 @@ from torch import nn
 
 import evidential_math as em
 from evidential_math.reference import Objective, Plan, train_ensembles
+from evidential_math.reference.engines import batched
+from evidential_math.reference.engines.batched import Batched
 from evidential_math.reference.engines.order import orders
 from evidential_math.reference.engines.replay import Replay
 from evidential_math.reference.members import Member
@@ -213,31 +216,73 @@ def test_cuda_graphs_follow_separate_adam_runs(case):
     assert_follows_adam(plan_of(network(head), simulator(kind), loss=loss), "batched", "cuda")
 
 
-def test_a_replay_takes_each_step_once():
-    """With a stand-in for a graph, which records a step during capture and runs it on replay."""
-    taken, capturing = [], []
+class Graphs:
+    """Stands in for `torch.cuda`. A graph keeps the call that it captured, and replays it."""
 
-    class Graph:
-        def replay(self):
-            taken.append(self.batch.tolist())
+    def __init__(self, failure=None):
+        self.capturing, self.replays, self._failure = None, 0, failure
+        self.cuda = mock.MagicMock(CUDAGraph=self._graph, graph=self._capture)
 
-    def capture(graph, **options):
-        capturing.append(graph)
-        return nullcontext()
+    def _graph(self):
+        graph = mock.Mock()
 
-    def step(batch):
-        if capturing:
-            capturing.pop().batch = batch
-        else:
-            taken.append(batch.tolist())
+        def replay():
+            self.replays += 1
+            graph.call()
 
-    batches = [torch.arange(i, i + 2 + i % 2) for i in range(12)]
-    with mock.patch("torch.cuda", mock.MagicMock(CUDAGraph=Graph, graph=capture)):
-        replay = Replay()
-        for batch in batches:
-            replay(step, batch)
-    assert taken == [batch.tolist() for batch in batches]
-    assert len(replay._graphs) == 2
+        graph.replay = replay
+        return graph
+
+    @contextmanager
+    def _capture(self, graph, **options):
+        self.capturing = graph
+        try:
+            yield
+        finally:
+            self.capturing = None
+
+    def replay(self, steps, *inputs, replay):
+        def capturable(*inputs):
+            if self.capturing is None:
+                with mock.patch("torch.cuda", cuda):
+                    return steps(*inputs)
+            if self._failure:
+                raise self._failure
+            self.capturing.call = partial(capturable, *inputs)
+
+        cuda = torch.cuda
+        with mock.patch("torch.cuda", self.cuda):
+            replay(capturable, *inputs)
+
+
+def train_batched(plan, graphs=None):
+    engine = Batched([Member(plan, i, torch.device("cpu")) for i in range(2)], plan)
+    if graphs:
+        engine._replay = partial(graphs.replay, replay=Replay())
+    with mock.patch.object(batched, "orders", wraps=batched.orders) as shuffles:
+        engine.train(range(plan.epochs))
+    assert shuffles.call_count == 2
+    return engine._weights
+
+
+def long_plan():
+    plan = plan_of(network(CASES["normal"][0]), simulator("real"), epochs=83)
+    size = len(Member(plan, 0, torch.device("cpu")).x)
+    return replace(plan, batch_size=size // 2 + 1, schedule="cosine")
+
+
+def test_a_replay_takes_each_step_once_and_covers_many_epochs():
+    """An epoch has two steps, so a graph holds 16. Three calls warm up, and 3 epochs are left."""
+    graphs = Graphs()
+    assert torch.equal(train_batched(long_plan(), graphs), train_batched(long_plan()))
+    assert graphs.replays == 2
+
+
+def test_steps_that_cannot_be_captured_run_without_a_graph():
+    graphs = Graphs(RuntimeError("Cannot copy between CPU and CUDA tensors"))
+    with pytest.warns(RuntimeWarning, match="without CUDA graphs.*Cannot copy") as caught:
+        assert torch.equal(train_batched(long_plan(), graphs), train_batched(long_plan()))
+    assert (len(caught), graphs.replays) == (1, 0)
 
 
 def dropping():

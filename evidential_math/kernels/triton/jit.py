@@ -12,6 +12,12 @@ import triton.language as tl
 from torch import Tensor
 
 WARP = 32
+_REGISTERS = 1 << 16  # that a block may have
+
+
+def compiles_to_ptx() -> bool:
+    """False in Triton's interpreter, and on AMD's GPUs, which torch also calls CUDA."""
+    return not triton.knobs.runtime.interpret and torch.version.hip is None
 
 
 class Function:
@@ -37,10 +43,13 @@ class Function:
         exec(compile(text, name, "exec"), scope)
         general = [x.split(":")[0] for x in parameters if x not in aligned]
         self._function = triton.jit(scope["kernel"], do_not_specialize=general)
-        self._warps = threads // WARP
+        # As on the CPU, only `multiply_add` may fuse.
+        self._options = {"num_warps": threads // WARP, "enable_fp_fusion": False}
+        if compiles_to_ptx():  # or the assembler may spill a few registers to fit more blocks
+            self._options["maxnreg"] = min(255, _REGISTERS // threads)
 
     def launch(self, blocks: int, first: Tensor, *others: Tensor | int) -> None:
         # Triton launches on the current device. Its interpreter computes with NumPy, which would
-        # warn about the branches that are not taken. As on the CPU, only `multiply_add` may fuse.
+        # warn about the branches that are not taken.
         with torch.cuda.device_of(first), np.errstate(all="ignore"):
-            self._function[(blocks,)](first, *others, num_warps=self._warps, enable_fp_fusion=False)
+            self._function[(blocks,)](first, *others, **self._options)

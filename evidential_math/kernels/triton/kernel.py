@@ -7,7 +7,7 @@ import triton
 from torch import Tensor
 
 from ..graph import Signature
-from .jit import Function
+from .jit import Function, compiles_to_ptx
 from .source import Source, Tile
 
 
@@ -42,12 +42,13 @@ class Kernel:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
         shape = tile(classes)
         if shape not in self._functions:
-            source = Source(self._signature, shape)
+            source = Source(self._signature, shape, compiles_to_ptx())
             self._functions[shape] = Function(
                 source.parameters, source.body, shape.threads, source.aligned
             )
         blocks, dtype = triton.cdiv(rows, shape.rows), self._signature.dtype
-        out = inputs[0].new_empty(blocks, dtype=dtype) if values is None else values
+        sums = (blocks,) if blocks > 1 else ()
+        out = inputs[0].new_empty(sums, dtype=dtype) if values is None else values
         arguments: list[Tensor | int] = [rows, classes]
         for i, (x, gradient) in enumerate(zip(inputs, gradients, strict=True)):
             if self._signature.slots[i].uniform:
@@ -57,7 +58,7 @@ class Kernel:
             if gradient is not None:
                 arguments.append(gradient)
         self._functions[shape].launch(blocks, out, *arguments)
-        return out.sum() if values is None else values
+        return out.sum() if values is None and sums else out
 
 
 def _bits(number: float) -> int:

@@ -22,7 +22,7 @@ _SYMBOLS = {
     **{"shr": ">>", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }
 _TEMPLATES = {op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()} | {
-    "neg": "-{0}",
+    "neg": "{0} * -1.0",  # the minus of Triton 3.6 subtracts from 0, which is an instruction more
     "abs": "tl.abs({0})",
     "floor": "tl.floor({0})",
     "sqrt": "tl.sqrt({0})",
@@ -30,6 +30,9 @@ _TEMPLATES = {op: f"{{0}} {symbol} {{1}}" for op, symbol in _SYMBOLS.items()} | 
     "fma": "tl.fma({0}, {1}, {2})",
 }
 _ROUNDED = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}  # float32's are approximate
+_RECIPROCAL = (
+    'tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [{}], tl.float32, True, 1)'
+)
 
 
 class Tile(NamedTuple):
@@ -48,10 +51,11 @@ class Source:
 
     The parameters are the values' address, the number of rows and K. Each input then has its
     address and strides, or the bits of its value if it is uniform, and its gradient's address.
+    With ``ptx`` the kernel may hold an NVIDIA instruction, which Triton's interpreter cannot run.
     """
 
-    def __init__(self, signature: Signature, tile: Tile) -> None:
-        self._signature, self._tile = signature, tile
+    def __init__(self, signature: Signature, tile: Tile, ptx: bool) -> None:
+        self._signature, self._tile, self._ptx = signature, tile, ptx
         self._per_class = signature.program.per_class
         self.parameters = ["values", "rows: tl.int64", "classes: tl.int32"]
         for i, slot in enumerate(signature.slots):
@@ -77,7 +81,8 @@ class Source:
         value = self._form(Graph(signature._replace(program=moderate)))
         # A broken assumption makes the block's sum NaN, which saves a reduction of its own.
         kept = f"tl.where(leads, {value}, 0.0)" if signature.total else self._constant(0.0)
-        self._emit(f"total = tl.sum(tl.where(margins < 0, float('nan'), {kept}))")
+        self._emit("held = (margins >= 0) & (tl.abs(sizes) < float('inf'))")
+        self._emit(f"total = tl.sum(tl.where(held, {kept}, float('nan')))")
         with self._block("if total != total:"):
             value = self._form(Graph(signature))
             if signature.total:
@@ -91,7 +96,11 @@ class Source:
         self._types = {"float": f"tl.float{bits}", "int": f"tl.int{bits}", "bool": "tl.int1"}
         self._templates = _TEMPLATES | _ROUNDED if bits == 32 else _TEMPLATES
         self._names: dict[int, str] = {}  # of the nodes that are in scope
+        self._reciprocals: dict[str, str] = {}
+        self._checked: set[tuple[str, int]] = set()
+        self._divides_itself = self._ptx and graph.moderate and bits == 32
         if graph.moderate:
+            self._emit(f"sizes = {self._constant(0.0)}")
             self._emit(f"margins = {self._constant(0, 'int')}")
         nodes = graph.schedule()
         for stage in range(1, max(n.stage for n in nodes) + 1):
@@ -99,7 +108,7 @@ class Source:
         if of_classes := {i: n for i, n in graph.gradients.items() if i in self._per_class}:
             with self._class_loop(list(of_classes.values())) as (k, counts):
                 for i, node in of_classes.items():
-                    self._store(f"g{i} + row * classes + {k}", node, f"(place < rows) & {counts}")
+                    self._store(f"g{i} + row * classes + {k}", node, counts)
 
         of_rows = {i: n for i, n in graph.gradients.items() if i not in of_classes}
         self._compute([graph.value, *of_rows.values()])
@@ -161,15 +170,20 @@ class Source:
 
     @contextmanager
     def _class_loop(self, roots: list[Node]) -> Iterator[tuple[str, str]]:
-        """Computes the roots for each class. Gives the class, and whether it is no repeat."""
+        """Computes the roots for each class. Gives the class, and whether the thread has one."""
         self._compute([node for node in self._missing(roots) if not node.per_class])
+        for node in self._missing(roots):
+            if self._divides_itself and node.op == "div" and not node.args[1].per_class:
+                self._reciprocal(node.args[1])
         outside, start = dict(self._names), self._let("tl.full((), 0, tl.int32)")
-        with self._block(f"while {start} < classes:"):
+        more = self._let("tl.full((), 1, tl.int1)")
+        with self._block(f"while {more}:"):
             k = self._let(f"{start} + lane")
             self._k = k if self._tile.lanes == 1 else self._let(f"tl.minimum({k}, classes - 1)")
             self._compute(roots)
-            yield self._k, f"({k} < classes)"
+            yield self._k, "leads" if k == self._k else f"(place < rows) & ({k} < classes)"
             self._emit(f"{start} += {self._tile.lanes}")
+            self._emit(f"{more} = {start} < classes")
         self._names = outside
 
     def _missing(self, roots: list[Node]) -> list[Node]:
@@ -179,10 +193,41 @@ class Source:
         for node in self._missing(roots):
             operands = [self._names[arg.number] for arg in node.args]
             if node.op == "assume":
-                self._emit(f"margins |= {operands[1]}")
+                self._check(node, "margins |= {0}", operands[1])
                 self._names[node.number] = operands[0]
+            elif node.op == "div" and self._divides_itself:
+                self._names[node.number] = self._quotient(node, *operands)
             else:
                 self._names[node.number] = self._let(self._expression(node, operands))
+
+    def _quotient(self, node: Node, a: str, b: str) -> str:
+        """a/b by the steps of CUDA's own correctly rounded division, but with no branch.
+
+        That division tests its operands, takes a slow path for extreme ones and for a = 0, and
+        shares nothing between quotients with one divisor. Here `sizes` stops being finite if b
+        is 0, subnormal or above 1e19, or if a/b is not finite, and the general form takes over.
+        """
+        reciprocal = self._reciprocal(node.args[1])
+        first = self._let(f"{a} * {reciprocal}")
+        quotient = self._let(f"tl.fma({reciprocal}, tl.fma({b} * -1.0, {first}, {a}), {first})")
+        self._check(node, "sizes += {0}", quotient)
+        return quotient
+
+    def _reciprocal(self, divisor: Node) -> str:
+        """1/b, from the hardware's estimate and one step of Newton's method."""
+        b = self._names[divisor.number]
+        if b not in self._reciprocals:
+            rough = self._let(_RECIPROCAL.format(b))
+            error = f"tl.fma({b} * -1.0, {rough}, {self._constant(1.0)})"
+            self._reciprocals[b] = self._let(f"tl.fma({rough}, {error}, {rough})")
+            self._check(divisor, "sizes = tl.fma({0}, {0}, sizes)", b)
+        return self._reciprocals[b]
+
+    def _check(self, node: Node, line: str, name: str) -> None:
+        """Test an assumption, unless an earlier loop over the classes has."""
+        if (line, node.number) not in self._checked:
+            self._checked.add((line, node.number))
+            self._emit(line.format(name))
 
     def _expression(self, node: Node, operands: list[str]) -> str:
         kind = self._types[node.kind]

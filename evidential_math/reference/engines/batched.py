@@ -14,6 +14,9 @@ from .base import Unsupported, adopt, require_alike, split_head
 from .order import orders
 from .replay import Replay
 
+_STEPS = 32  # a CUDA graph holds as many whole epochs as have this many steps, and at least one
+_INDICES = 1 << 22  # of examples, shuffled and sent to the device at a time
+
 
 class Batched:
     def __init__(self, members: Sequence[Member], plan: Plan) -> None:
@@ -60,19 +63,24 @@ class Batched:
         self._replay = Replay() if cuda else operator.call
 
     def train(self, epochs: range) -> None:
-        n = self._x.shape[1]
-        for epoch, rate in zip(epochs, self._plan._rates(epochs), strict=True):
-            self._rate.fill_(rate)
-            order = [
-                orders(member.order_key, range(epoch, epoch + 1), n) for member in self._members
-            ]
-            for batch in torch.cat(order).to(self._x.device).split(self._plan.batch_size, 1):
-                self._replay(self._step, batch)
+        (members, n), device = self._x.shape[:2], self._x.device
+        span = max(1, _STEPS // -(-n // self._plan.batch_size))
+        chunk = span * max(1, _INDICES // (span * members * n))
+        for start in range(0, len(epochs), chunk):
+            some = epochs[start : start + chunk]
+            order = torch.stack([orders(m.order_key, some, n) for m in self._members], 1).to(device)
+            rates = torch.from_numpy(self._plan._rates(some)).float().to(device)
+            for part in zip(order.split(span), rates.split(span), strict=True):
+                self._replay(self._epochs, *part)
 
-    def _step(self, batch: Tensor) -> None:
+    def _epochs(self, orders: Tensor, rates: Tensor) -> None:
+        """Some epochs, each with its order [members, n] and its learning rate."""
         assert self._weights.grad is not None
-        self._weights.grad.copy_(self._gradient(batch, self._fixed))
-        self._optimizer.step()
+        for order, rate in zip(orders, rates, strict=True):
+            self._rate.copy_(rate)
+            for batch in order.split(self._plan.batch_size, 1):
+                self._weights.grad.copy_(self._gradient(batch, self._fixed))
+                self._optimizer.step()
 
     def _gradient(self, batch: Tensor, fixed: dict[str, Tensor]) -> Tensor:
         """Each member's gradient, for the rows of its data that ``batch`` lists."""

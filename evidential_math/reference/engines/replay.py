@@ -1,46 +1,72 @@
-"""Replays a training step as a CUDA graph, as in the notes on CUDA semantics of torch's manual."""
+"""Replays training steps as a CUDA graph, as in the notes on CUDA semantics of torch's manual."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+from ...kernels.fallback import summary
 
 _WARM_UP = 3
 
 
 class Replay:
-    """Calls one ``step(batch)``, which updates its state in place and never waits for the device.
+    """Calls one ``steps(*inputs)``, which updates its state in place.
 
-    There is a graph for each shape of batch. The steps that warm it up are real ones, and capture
-    runs nothing, so every call is exactly one step.
+    There is a graph for each shape of the first input. The calls that warm it up are real ones,
+    and capture runs nothing, so every call takes its steps exactly once. Steps that cannot be
+    captured, because they copy from the host or wait for the device, run without a graph.
     """
 
     def __init__(self) -> None:
         self._calls: Counter[torch.Size] = Counter()
-        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        self._graphs: dict[torch.Size, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
+        self._capturable = True
 
-    def __call__(self, step: Callable[[Tensor], None], batch: Tensor) -> None:
-        self._calls[batch.shape] += 1
-        with torch.cuda.device(batch.device):
-            if self._calls[batch.shape] <= _WARM_UP:
-                _on_side_stream(step, batch)
+    def __call__(self, steps: Callable[..., None], *inputs: Tensor) -> None:
+        shape = inputs[0].shape
+        self._calls[shape] += 1
+        with torch.cuda.device(inputs[0].device):
+            if self._capturable and self._calls[shape] <= _WARM_UP:
+                _on_side_stream(steps, inputs)
                 return
-            if batch.shape not in self._graphs:
-                graph, static = torch.cuda.CUDAGraph(), batch.clone()
-                with torch.cuda.graph(
-                    graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-                ):
-                    step(static)
-                self._graphs[batch.shape] = graph, static
-            graph, static = self._graphs[batch.shape]
-            static.copy_(batch)
+            if self._capturable and shape not in self._graphs:
+                self._capture(steps, inputs)
+            if shape not in self._graphs:
+                steps(*inputs)
+                return
+            graph, copies = self._graphs[shape]
+            for copy, x in zip(copies, inputs, strict=True):
+                copy.copy_(x)
             graph.replay()
 
+    def _capture(self, steps: Callable[..., None], inputs: Sequence[Tensor]) -> None:
+        graph, copies = torch.cuda.CUDAGraph(), [x.clone() for x in inputs]
+        stream = torch.cuda.current_stream()
+        try:
+            with torch.cuda.graph(
+                graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
+            ):
+                steps(*copies)
+        except RuntimeError as error:
+            torch.cuda.set_stream(stream)  # a capture that fails at its end leaves its own set
+            self._capturable = False
+            warnings.warn(
+                "evidential_math trains this ensemble without CUDA graphs, because the capture "
+                f"failed with {summary(error)}. The results are the same, but Python now starts "
+                "every operation of every step, which for small networks takes most of the time.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        else:
+            self._graphs[inputs[0].shape] = graph, copies
 
-def _on_side_stream(step: Callable[[Tensor], None], batch: Tensor) -> None:
+
+def _on_side_stream(steps: Callable[..., None], inputs: Sequence[Tensor]) -> None:
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
     with torch.cuda.stream(side):
-        step(batch)
+        steps(*inputs)
     main.wait_stream(side)

@@ -1,0 +1,1 @@
+"""Examines the CUDA path on a machine that has no GPU."""

@@ -1,0 +1,146 @@
+"""A simulated accelerator, which records what calls would cost a real one.
+
+Its tensors are CPU tensors whose storage is marked, and which report the device. A launch is a
+torch operation that writes to the device, or a Triton kernel. Triton's kernels are recorded and
+not run: their results are 1. It counts torch's operations, not the launches inside one.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from evidential_math.kernels.triton.jit import Function
+
+_CPU = torch.device("cpu")
+_READS = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_linalg_check_errors"}
+_FREE = {"detach", "_unsafe_view", "lift_fresh"}
+
+
+def _storage(x: Tensor) -> Any:
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x.untyped_storage()
+
+
+class Device(TorchDispatchMode):
+    """While it is `running`, `put` makes its tensors.
+
+    Attributes:
+        launches: The name of each.
+        waits: Each time that the host waited for the device, or copied to it.
+        capturing: What `torch.cuda.is_current_stream_capturing` answers.
+    """
+
+    def __init__(self, kind: str = "cuda") -> None:
+        super().__init__()
+        self.device = torch.device(kind, 0)
+        self.launches: list[str] = []
+        self.waits: list[str] = []
+        self.capturing = False
+
+    def put(self, x: Tensor) -> Tensor:
+        if self.device.type == "mps" and x.dtype == torch.float64:
+            raise TypeError("MPS has no float64")
+        _storage(x).simulated = True
+        return x
+
+    @staticmethod
+    def holds(x: Tensor) -> bool:
+        return hasattr(_storage(x), "simulated")
+
+    @contextmanager
+    def running(self) -> Iterator["Device"]:
+        def launch(function: Function, blocks: int, *arguments: Any) -> None:
+            tensors = [x for x in arguments if isinstance(x, Tensor)]
+            assert all(map(self.holds, tensors)), "Triton was given a pointer to the host"
+            arguments[0].detach().fill_(1)
+            self.launches[-1] = "triton"
+
+        replacements = {
+            "torch.Tensor.device": property(lambda x: self.device if self.holds(x) else _CPU),
+            "torch.Tensor.is_cpu": property(lambda x: not self.holds(x)),
+            "torch.Tensor.is_cuda": property(
+                lambda x: self.holds(x) and self.device.type == "cuda"
+            ),
+            "torch.cuda.is_current_stream_capturing": lambda: self.capturing,
+            "torch.cuda.get_device_capability": lambda device: (7, 5),
+            "evidential_math.kernels.triton.jit.Function.launch": launch,
+        }
+        with ExitStack() as stack:
+            for name, replacement in replacements.items():
+                stack.enter_context(mock.patch(name, replacement))
+            # torch's transforms set a function mode aside in a backward pass, but not a patch.
+            for name in "arange", "as_tensor", "empty", "eye", "full", "ones", "tensor", "zeros":
+                stack.enter_context(
+                    mock.patch(f"torch.{name}", self._factory(getattr(torch, name)))
+                )
+            stack.enter_context(_Transfers(self))
+            yield stack.enter_context(self)
+
+    def _factory(self, make: Any) -> Any:
+        def factory(*arguments: Any, device: Any = None, **options: Any) -> Tensor:
+            x = make(*arguments, **options)
+            if make.__name__ in ("as_tensor", "tensor"):
+                return x if device is None else x.to(device)
+            if device is None or torch.device(device).type == "cpu":
+                return x
+            self.launches += [make.__name__] * (make.__name__ != "empty")
+            return self.put(x)
+
+        return factory
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
+        if any(map(self.holds, tensors)):
+            # torch takes a CPU scalar along as a number, but only in elementwise arithmetic.
+            scalars = torch.Tag.pointwise in func.tags
+            if not all(self.holds(x) or (scalars and x.dim() == 0) for x in tensors):
+                raise RuntimeError(f"{name} was given tensors on two devices")
+            for x in tree_leaves(result):
+                if isinstance(x, Tensor):
+                    self.put(x)
+            if name in _READS:
+                self.waits.append(name)
+            elif not (func.is_view or "empty" in name or name in _FREE):
+                self.launches.append(name)
+        return result
+
+
+class _Transfers(TorchFunctionMode):
+    """The calls that move data, which a build without CUDA would refuse before dispatch."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        device, kwargs, name = self._device, kwargs or {}, getattr(func, "__name__", "")
+        if name == "new_tensor" and device.holds(args[0]):
+            device.waits.append("copy to the device")
+        if name in ("tolist", "cpu") and device.holds(args[0]):
+            device.waits.append(name)
+            with torch._C._DisableTorchDispatch():
+                return func(args[0].clone())
+        if name != "to":
+            return func(*args, **kwargs)
+        place, dtype, *_ = (
+            torch._C._nn._parse_to(*args[1:], non_blocking=False)
+            if args[1:]
+            else (None, kwargs.get("dtype"))
+        )
+        if args[1:] and isinstance(args[1], Tensor):
+            place = args[1].device
+        x = args[0].to(dtype or args[0].dtype, copy=kwargs.get("copy", False))
+        if place is None or (place.type != "cpu") == device.holds(x):
+            return x
+        device.waits.append(f"copy to the {'host' if place.type == 'cpu' else 'device'}")
+        with torch._C._DisableTorchDispatch():
+            return x.clone() if place.type == "cpu" else device.put(x.clone())
