@@ -13,7 +13,16 @@ import evidential_math as em
 from evidential_math import cli
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-BACKENDS = [(device, name) for device in DEVICES for name in em.kernels.available_backends(device)]
+BACKENDS = [
+    pytest.param((device, name), marks=[pytest.mark.gpu] * (device == "cuda"))
+    for device in DEVICES
+    for name in em.kernels.available_backends(device)
+]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and "cuda" not in DEVICES:
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(autouse=True)

@@ -86,11 +86,12 @@ def bench(session: nox.Session) -> None:
 
 @nox.session
 def gpu(session: nox.Session) -> None:
-    """On CUDA: the verification, the benchmarks and the paper's experiments."""
+    """On CUDA: the tests, the verification, the benchmarks and the paper's experiments."""
     device = "--device", session.posargs[0] if session.posargs else "cuda"
     out = "evidential-results/gpu"
-    python(session, "-m", "evidential_math", "verify", *device, "--out", f"{out}/verify")
-    _benchmark(session, *device, "--save", f"{out}/benchmarks.json")
+    python(session, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", OMP_NUM_THREADS="1")
+    for command in "verify", "bench":
+        python(session, "-m", "evidential_math", command, *device, "--out", f"{out}/{command}")
     study = "all", "--preset", "paper", "--out", f"{out}/experiments"
     python(session, "-m", "evidential_math", "experiment", *study, *device)
 

@@ -85,6 +85,7 @@ def test_bad_labels(name):
         term(NIG, 0)
     unchecked = term(em.Dirichlet(a, validate_args=False), torch.tensor([0, 3]))
     assert unchecked.isnan().tolist() == [False, True]
+    assert term(em.Dirichlet(a[0], validate_args=False), torch.tensor(-(2**63))).isnan()
 
 
 @pytest.mark.parametrize("name", OF_REALS)

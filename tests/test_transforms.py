@@ -108,6 +108,20 @@ def test_everything_traces_into_one_graph(problem):
     assert_compiles(function, parameters, backend="aot_eager")
 
 
+def test_the_compiler_gets_one_operator_for_a_loss():
+    graphs, head, method = [], em.nn.NormalInverseGammaHead(None), em.methods.Amini2020()
+
+    def function(raw, y):
+        return method(head(raw), y)
+
+    torch.compiler.reset()
+    keep = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
+    torch.compile(function, backend=keep)(torch.randn(5, 4, requires_grad=True), torch.randn(5))
+    targets = [str(node.target) for graph in graphs for node in graph.graph.nodes]
+    assert sum("evidential_math" in target for target in targets) == 1
+    assert len(targets) < 30
+
+
 def test_inductor_keeps_the_digits_at_high_evidence():
     a = (1e8 * (1 + torch.rand(7, 4))).requires_grad_()
     y = torch.randint(4, (7,))

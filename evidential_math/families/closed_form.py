@@ -32,7 +32,7 @@ def as_parameters(*values: Any) -> list[Tensor]:
     if any(device != devices[0] for device in devices):
         raise ValueError(f"parameters must be on one device, got {[str(d) for d in devices]}")
     device = devices[0] if devices else tensors[0].device if tensors else torch.empty(0).device
-    dtype = torch.float64 if double else torch.float32
+    dtype = widest(device) if double else torch.float32
     return [placed(v, device, dtype) for v in values]
 
 

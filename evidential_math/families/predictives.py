@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, distributions
+from torch.distributions.utils import lazy_property
 
 from .._checks import readable
 from ..formulas import count_entropies, entropies
@@ -103,10 +104,13 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         self._spread = beta * (1 + 1 / nu)
         self._family, self.df, self.loc = family, 2 * self._alpha.value, family._like()
         self.scale = (self._spread / self._alpha).sqrt().value
-        # torch's constructor checks this part regardless: it would wait for the device, and refuse
-        # a saturated α that rounds to 0.
-        self._chi2 = distributions.Chi2(self.df, validate_args=False)
         distributions.Distribution.__init__(self, family.batch_shape, validate_args=False)
+
+    @lazy_property
+    def _chi2(self) -> distributions.Chi2:  # type: ignore[override]
+        """What torch's sampler draws from. Its constructor would build this with a copy from the
+        host, check it, and refuse a saturated α that rounds to 0."""
+        return distributions.Chi2(self.df, validate_args=False)
 
     @property
     def mean(self) -> Tensor:

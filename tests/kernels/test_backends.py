@@ -11,6 +11,7 @@ import torch
 from torch.testing import assert_close
 
 import evidential_math as em
+from evidential_math.kernels import chores
 
 
 def value_and_gradients(problem, parameters, y, reduction):
@@ -32,7 +33,7 @@ def test_any_number_of_elements(backend, problem, rows):
 
 
 @pytest.mark.parametrize("problem", ["Dirichlet", "soft Dirichlet"], indirect=True)
-@pytest.mark.parametrize("classes", [2, 3, 100, 1000, 4099])
+@pytest.mark.parametrize("classes", [2, 16, 17, 1000, 4099])
 def test_any_number_of_classes(backend, problem, classes):
     assert_matches_reference(problem, *problem.draw(11, classes=classes), "none")
 
@@ -45,6 +46,23 @@ def test_any_number_of_classes(backend, problem, classes):
 def test_any_layout(backend, problem, view):
     parameters, y = problem.draw(40, 3)
     assert_matches_reference(problem, [view(x) for x in parameters], view(y), "mean")
+
+
+def test_fifty_thousand_classes(backend):
+    raw, y = torch.randn(2, 50_000, requires_grad=True), torch.tensor([49_999, 7])
+    head, results = em.nn.DirichletHead(None, 50_000), []
+    for x, name in (raw, backend), (raw.double(), "torch"):
+        with em.kernels.use_backend(name):
+            value = em.inner_loss(head(x), y)
+            results.append([value.float(), torch.autograd.grad(value, raw)[0]])
+    assert_close(*results, atol=0, rtol=2e-6)
+
+
+@pytest.mark.parametrize("rows", [5, 70_000])
+def test_the_mean_leaves_out_ignored_labels(backend, rows):
+    y = torch.where(torch.arange(2 * rows) % 3 == 0, -100, 1)[::2]
+    share = chores.share(y, -100, torch.float64)
+    assert share.item() == 1 / sum(label != -100 for label in y.tolist())
 
 
 def test_a_plain_call_is_fused(problem, loss):
@@ -115,7 +133,7 @@ def test_the_cpu_kernels_need_no_compiler():
     assert float(output) == pytest.approx(1.733872872)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 def test_a_loss_can_be_captured_in_a_cuda_graph(problem):
     with torch.device("cuda"):
         parameters, y = problem.draw(100, dtype=torch.float32)

@@ -93,12 +93,13 @@ def test_settings_are_checked_and_shown(case):
         case(torch.distributions.Normal(0.0, 1.0), 0)
 
 
-@pytest.mark.parametrize("backend", ["llvm", "torch"])
 def test_the_call_and_the_terms_have_one_gradient(case, backend):
     raw, y = case.draw(6)
-    with em.kernels.use_backend(backend):
-        values = case(case.bare(raw), y), sum(case.terms(case.bare(raw), y).values())
-        assert_close(*[torch.autograd.grad(value, raw) for value in values])
+    value = case(case.bare(raw), y)
+    with em.kernels.use_backend("torch"):
+        values = value, sum(case.terms(case.bare(raw), y).values())
+    assert_close(*values)
+    assert_close(*[torch.autograd.grad(value, raw) for value in values])
 
 
 def test_a_call_takes_at_most_twelve_launches(case):

@@ -209,11 +209,17 @@ def test_data_sets_may_differ_in_size():
     assert_follows_adam(plan_of(normalised, ragged, batch_size=100), "loop")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("case", CASES)
 def test_cuda_graphs_follow_separate_adam_runs(case):
     head, kind, loss = CASES[case]
-    assert_follows_adam(plan_of(network(head), simulator(kind), loss=loss), "batched", "cuda")
+    plan = plan_of(network(head), simulator(kind), loss=loss, epochs=8)
+    with (
+        mock.patch.object(batched, "_STEPS", 1),
+        mock.patch("torch.cuda.graph", wraps=torch.cuda.graph) as captures,
+    ):
+        assert_follows_adam(plan, "batched", "cuda")
+    assert captures.call_count == 1
 
 
 class Graphs:

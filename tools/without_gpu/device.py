@@ -55,6 +55,13 @@ class Device(TorchDispatchMode):
     def holds(x: Tensor) -> bool:
         return hasattr(_storage(x), "simulated")
 
+    def moved(self, x: Tensor, place: torch.device) -> Tensor:
+        if (place.type != "cpu") == self.holds(x):
+            return x
+        self.waits.append(f"copy to {place.type}")
+        with torch._C._DisableTorchDispatch():
+            return x.clone() if place.type == "cpu" else self.put(x.clone())
+
     @contextmanager
     def running(self) -> Iterator["Device"]:
         def launch(function: Function, blocks: int, *arguments: Any) -> None:
@@ -88,7 +95,7 @@ class Device(TorchDispatchMode):
         def factory(*arguments: Any, device: Any = None, **options: Any) -> Tensor:
             x = make(*arguments, **options)
             if make.__name__ in ("as_tensor", "tensor"):
-                return x if device is None else x.to(device)
+                return x if device is None else self.moved(x, torch.device(device))
             if device is None or torch.device(device).type == "cpu":
                 return x
             self.launches += [make.__name__] * (make.__name__ != "empty")
@@ -102,7 +109,9 @@ class Device(TorchDispatchMode):
         if any(map(self.holds, tensors)):
             # torch takes a CPU scalar along as a number, but only in elementwise arithmetic.
             scalars = torch.Tag.pointwise in func.tags
-            if not all(self.holds(x) or (scalars and x.dim() == 0) for x in tensors):
+            mixed = not all(self.holds(x) or (scalars and x.dim() == 0) for x in tensors)
+            # torch's own derivatives make their zeros where the tensors really are.
+            if mixed and torch._C._current_graph_task_id() < 0:
                 raise RuntimeError(f"{name} was given tensors on two devices")
             for x in tree_leaves(result):
                 if isinstance(x, Tensor):
@@ -139,8 +148,4 @@ class _Transfers(TorchFunctionMode):
         if args[1:] and isinstance(args[1], Tensor):
             place = args[1].device
         x = args[0].to(dtype or args[0].dtype, copy=kwargs.get("copy", False))
-        if place is None or (place.type != "cpu") == device.holds(x):
-            return x
-        device.waits.append(f"copy to the {'host' if place.type == 'cpu' else 'device'}")
-        with torch._C._DisableTorchDispatch():
-            return x.clone() if place.type == "cpu" else device.put(x.clone())
+        return x if place is None else device.moved(x, place)

@@ -17,7 +17,8 @@ from torch.distributions import kl_divergence
 
 import evidential_math as em
 from evidential_math import methods
-from evidential_math.kernels.triton.kernel import tile
+from evidential_math.kernels.triton.kernel import lanes_for
+from evidential_math.kernels.triton.source import threads
 
 from . import ptx, sass
 from .compiler import Launch, compiling
@@ -105,16 +106,18 @@ def costs(capability: int, case: Case) -> dict[str, Any]:
             case.loss(*[x[start:] for x in arrays], y[start:])
             kernels.append(launches[-1].kernel)
     kernel, classes = kernels[0], launches[-1].arguments[2]
-    lanes = tile(classes).lanes
+    lanes = lanes_for(classes)
     cost = sass.cost(kernel, trips=-(-classes // lanes))
     moved = 2 * sum(x[0].nbytes for x in arrays) + y[0].nbytes  # inputs, gradients, target
     estimate = max(1, lanes * cost.instructions / (INSTRUCTIONS_FOR_A_BYTE * moved))
-    return cost._asdict() | {"estimate": estimate, "variants": len(set(map(id, kernels)))}
+    variants, wide = len(set(map(id, kernels))), "fma.rn.f64" in kernel.asm["ptx"]
+    return cost._asdict() | {"estimate": estimate, "variants": variants, "float64": wide}
 
 
 def results(capability: int, case: Case) -> dict[str, Any]:
     """The PTX's largest difference from the CPU's kernel, in eps of the largest result in a row."""
-    rows = max(3, 3 * tile(case.classes or 1).rows - 1)
+    lanes = lanes_for(case.classes or 1)
+    rows = max(3, 3 * threads(lanes > 1) // lanes - 1)
     arrays, y = case.draw(rows, extreme=True)
 
     def compute() -> list[Tensor]:

@@ -180,6 +180,8 @@ class _Machine:
                 rough = (1 / _flushed(x[0])).astype(np.float32)
                 usual = np.isfinite(rough) & (rough != 0)
                 return _flushed(np.where(usual, np.nextafter(rough, np.float32(0)), rough))
+            case "div" | "rem" if kind[0] != "f":  # of operands that are not negative
+                return x[0] // x[1] if name == "div" else x[0] % x[1]
             case "fma":
                 return _fused(*x)
             case "mul" | "mad" if "wide" in parts:

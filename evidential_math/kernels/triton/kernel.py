@@ -1,5 +1,6 @@
 """Runs the fused CUDA kernels."""
 
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -8,28 +9,29 @@ from torch import Tensor
 
 from ..graph import Signature
 from .jit import Function, compiles_to_ptx
-from .source import Source, Tile
+from .source import LANES, Source, threads
 
 
-def tile(classes: int) -> Tile:
-    """How a block's threads share rows of so many classes.
+def lanes_for(classes: int) -> int:
+    """How many threads share a row of so many classes.
 
     A row's own arithmetic is repeated in each of its threads, so few classes get a single one.
     More classes get more threads, which read neighbouring memory and each have a shorter loop.
     """
-    if classes <= 16:
-        return Tile(rows=128, lanes=1)
-    if classes <= 128:
-        return Tile(rows=16, lanes=8)
-    return Tile(rows=4, lanes=32) if classes <= 2048 else Tile(rows=1, lanes=256)
+    few, some, many = LANES
+    return 1 if classes <= 16 else few if classes <= 256 else some if classes <= 4096 else many
 
 
 class Kernel:
-    """The Triton functions of one signature: one for each tile, whatever the sizes are."""
+    """The Triton functions of one signature: at most two, whatever the sizes are."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature = signature
-        self._functions: dict[Tile, Function] = {}
+        self._function = functools.cache(self._build)
+
+    def _build(self, shares_rows: bool) -> Function:
+        source = Source(self._signature, shares_rows, compiles_to_ptx())
+        return Function(source.parameters, source.body, threads(shares_rows), source.aligned)
 
     def __call__(
         self,
@@ -40,16 +42,11 @@ class Kernel:
         classes: int,
     ) -> Tensor:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
-        shape = tile(classes)
-        if shape not in self._functions:
-            source = Source(self._signature, shape, compiles_to_ptx())
-            self._functions[shape] = Function(
-                source.parameters, source.body, shape.threads, source.aligned
-            )
-        blocks, dtype = triton.cdiv(rows, shape.rows), self._signature.dtype
+        lanes, dtype = lanes_for(classes), self._signature.dtype
+        blocks = triton.cdiv(rows * lanes, threads(lanes > 1))
         sums = (blocks,) if blocks > 1 else ()
         out = inputs[0].new_empty(sums, dtype=dtype) if values is None else values
-        arguments: list[Tensor | int] = [rows, classes]
+        arguments: list[Tensor | int] = [rows, classes, lanes]
         for i, (x, gradient) in enumerate(zip(inputs, gradients, strict=True)):
             if self._signature.slots[i].uniform:
                 arguments.append(_bits(x.item()))
@@ -57,7 +54,7 @@ class Kernel:
                 arguments += x, *(x.stride() or (0,))
             if gradient is not None:
                 arguments.append(gradient)
-        self._functions[shape].launch(blocks, out, *arguments)
+        self._function(lanes > 1).launch(blocks, out, *arguments)
         return out.sum() if values is None and sums else out
 
 

@@ -13,7 +13,6 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from ..graph import REDUCTIONS, Graph, Node, Signature, ancestors
 
@@ -35,29 +34,32 @@ _RECIPROCAL = (
 )
 
 
-class Tile(NamedTuple):
-    """A block has so many rows, and so many threads (lanes) for each row."""
+# A thread to a row suits few classes. For more there is a second kernel, in which a row has one of
+# these numbers of threads (its lanes), as an argument says.
+LANES = 8, 32, 256
 
-    rows: int
-    lanes: int
 
-    @property
-    def threads(self) -> int:
-        return self.rows * self.lanes
+def threads(shares_rows: bool) -> int:
+    """Of a block."""
+    return max(LANES) if shares_rows else 128
 
 
 class Source:
     """The `parameters` and the `body` of one kernel, and which pointers must be `aligned`.
 
-    The parameters are the values' address, the number of rows and K. Each input then has its
-    address and strides, or the bits of its value if it is uniform, and its gradient's address.
+    The parameters are the values' address, the number of rows, K and a row's lanes. Each input
+    then has its address and strides, or the bits of its value if it is uniform, and its gradient's
+    address.
+
     With ``ptx`` the kernel may hold an NVIDIA instruction, which Triton's interpreter cannot run.
     """
 
-    def __init__(self, signature: Signature, tile: Tile, ptx: bool) -> None:
-        self._signature, self._tile, self._ptx = signature, tile, ptx
+    def __init__(self, signature: Signature, shares_rows: bool, ptx: bool) -> None:
+        self._signature, self._ptx = signature, ptx
+        self._shares_rows, self._threads = shares_rows, threads(shares_rows)
+        self._lanes = "lanes" if shares_rows else "1"
         self._per_class = signature.program.per_class
-        self.parameters = ["values", "rows: tl.int64", "classes: tl.int32"]
+        self.parameters = ["values", "rows: tl.int64", "classes: tl.int32", "lanes: tl.int32"]
         for i, slot in enumerate(signature.slots):
             pointer = [f"x{i}", f"stride{i}: tl.int64"]
             pointer += [f"class_stride{i}: tl.int64"] * (i in self._per_class)
@@ -69,10 +71,11 @@ class Source:
         self._write()
 
     def _write(self) -> None:
-        signature, (rows, lanes) = self._signature, self._tile
-        self._emit(f"thread = tl.arange(0, {self._tile.threads})")
+        signature, lanes = self._signature, self._lanes
+        self._emit(f"thread = tl.arange(0, {self._threads})")
         self._emit(f"lane = thread % {lanes}")
-        self._emit(f"place = tl.program_id(0).to(tl.int64) * {rows} + thread // {lanes}")
+        self._emit(f"first = tl.program_id(0).to(tl.int64) * ({self._threads} // {lanes})")
+        self._emit(f"place = first + thread // {lanes}")
         # Spare threads repeat the last row and the last class, so that no load needs a mask.
         self._emit("row = tl.minimum(place, rows - 1)")
         self._emit("leads = (place < rows) & (lane == 0)")
@@ -129,27 +132,26 @@ class Source:
         joined = (
             "tl.join({}, {})" if count == 2 else "tl.join(tl.join({0}, {2}), tl.join({1}, {3}))"
         )
-        block = f"tl.reshape({joined.format(*names)}, ({self._tile.threads}, {count}))"
+        block = f"tl.reshape({joined.format(*names)}, ({self._threads}, {count}))"
         address = f"g0 + place[:, None] * {count} + tl.arange(0, {count})[None, :]"
         self._emit(f"tl.store({address}, {block}, mask=leads[:, None])")
 
     def _reduce(self, reductions: list[Node]) -> None:
         """One loop over the classes, for sums and maxima that do not depend on each other."""
-        rows, lanes = self._tile
         starts = [0.0 if node.op == "class_sum" else -math.inf for node in reductions]
         running = [self._let(self._constant(start)) for start in starts]
-        # One lane adds at most 16 terms. Longer sums carry the error of each addition along.
+        # A thread with a row to itself adds few terms. Longer sums keep their rounding errors.
         errors = {
             node.number: self._let(self._constant(0.0))
             for node in reductions
-            if node.op == "class_sum" and lanes > 1
+            if node.op == "class_sum" and self._shares_rows
         }
         with self._class_loop([node.args[0] for node in reductions]) as (_, counts):
             for node, old in zip(reductions, running, strict=True):
                 term = self._names[node.args[0].number]
                 if node.op == "class_max":
                     self._emit(f"{old} = tl.where({term} > {old}, {term}, {old})")
-                elif lanes == 1:
+                elif not self._shares_rows:
                     self._emit(f"{old} += {term}")
                 else:  # Knuth's two-sum
                     term = self._let(f"tl.where({counts}, {term}, 0.0)")
@@ -159,14 +161,20 @@ class Source:
                     self._emit(f"{errors[node.number]} += {lost}")
                     self._emit(f"{old} = {new}")
         for node, name in zip(reductions, running, strict=True):
-            if error := errors.get(node.number):  # it is NaN if the sum has overflowed
-                name = self._let(f"tl.where({error} == {error}, {name} + {error}, {name})")
-            if lanes > 1:
-                function = node.op.replace("class_", "tl.")
-                whole = f"{function}(tl.reshape({name}, {rows, lanes}), 1, keep_dims=True)"
-                spread = f"tl.broadcast_to({whole}, {rows, lanes})"
-                name = self._let(f"tl.reshape({spread}, ({self._tile.threads},))")
             self._names[node.number] = name
+            if error := errors.get(node.number):  # it is NaN if the sum has overflowed
+                self._emit(f"{name} = tl.where({error} == {error}, {name} + {error}, {name})")
+        for lanes in LANES if self._shares_rows else ():
+            with self._block(f"if lanes == {lanes}:"):
+                for node in reductions:
+                    self._join_lanes(node, lanes)
+
+    def _join_lanes(self, node: Node, lanes: int) -> None:
+        """Give each of a row's threads the sum or the maximum over all of them."""
+        name, shape = self._names[node.number], (self._threads // lanes, lanes)
+        function = node.op.replace("class_", "tl.")
+        whole = f"{function}(tl.reshape({name}, {shape}), 1, keep_dims=True)"
+        self._emit(f"{name} = tl.reshape(tl.broadcast_to({whole}, {shape}), ({self._threads},))")
 
     @contextmanager
     def _class_loop(self, roots: list[Node]) -> Iterator[tuple[str, str]]:
@@ -179,10 +187,10 @@ class Source:
         more = self._let("tl.full((), 1, tl.int1)")
         with self._block(f"while {more}:"):
             k = self._let(f"{start} + lane")
-            self._k = k if self._tile.lanes == 1 else self._let(f"tl.minimum({k}, classes - 1)")
+            self._k = self._let(f"tl.minimum({k}, classes - 1)") if self._shares_rows else k
             self._compute(roots)
             yield self._k, "leads" if k == self._k else f"(place < rows) & ({k} < classes)"
-            self._emit(f"{start} += {self._tile.lanes}")
+            self._emit(f"{start} += {self._lanes}")
             self._emit(f"{more} = {start} < classes")
         self._names = outside
 
@@ -255,10 +263,10 @@ class Source:
 
     def _constant(self, value: float, kind: str = "float") -> str:
         text = repr(value) if math.isfinite(value) else f"float('{value}')"
-        return f"tl.full(({self._tile.threads},), {text}, {self._types[kind]})"
+        return f"tl.full(({self._threads},), {text}, {self._types[kind]})"
 
     def _spread(self, scalar: str) -> str:
-        return f"tl.broadcast_to({scalar}, ({self._tile.threads},))"
+        return f"tl.broadcast_to({scalar}, ({self._threads},))"
 
     def _let(self, expression: str) -> str:
         name = f"v{len(self.body)}"
