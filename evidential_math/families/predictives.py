@@ -107,7 +107,7 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         distributions.Distribution.__init__(self, family.batch_shape, validate_args=False)
 
     @lazy_property
-    def _chi2(self) -> distributions.Chi2:  # type: ignore[override]
+    def _chi2(self) -> distributions.Chi2:
         """What torch's sampler draws from. Its constructor would build this with a copy from the
         host, check it, and refuse a saturated α that rounds to 0."""
         return distributions.Chi2(self.df, validate_args=False)
