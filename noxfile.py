@@ -80,7 +80,7 @@ def _benchmark(session: nox.Session, *args: str) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks; `-- --save FILE` keeps the results, and `-k TEXT` selects some."""
+    """Run the cases of `evidential bench` under pytest-benchmark; `-- -k TEXT` selects some."""
     _benchmark(session, *session.posargs)
 
 

@@ -1,5 +1,6 @@
 """Runs the Python blocks of each page, in order, in one namespace."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -41,5 +42,6 @@ def test_the_list_of_claims_matches_the_suite():
 def test_the_performance_tables_are_those_of_the_committed_results():
     page = (ROOT / "docs/performance.md").read_text("utf-8")
     tool = runpy.run_path(str(ROOT / "tools/document_performance.py"))
+    document = json.loads(tool["STORED"].read_bytes())
     for name, table in tool["TABLES"].items():
-        assert f"<!-- {name} -->\n\n{table()}" in page
+        assert f"<!-- {name} -->\n\n{table(document)}" in page

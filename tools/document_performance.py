@@ -1,167 +1,127 @@
-"""Rewrites the tables and the plot of docs/performance.md from docs/benchmarks.json."""
+"""Rewrites the tables and the plot of docs/performance.md from docs/benchmarks.json.
+
+Given the results.json of an `evidential bench` on the CPU, it first stores that as the latter.
+"""
 
 import json
+import sys
+from pathlib import Path
 
 import matplotlib
+from evidential_math.experiments.benchmarks import peers, plots, reading
+from evidential_math.experiments.benchmarks.cases import CASES, MAIN, MEASURES
+from evidential_math.experiments.benchmarks.entries import memory, spread
+from evidential_math.experiments.benchmarks.race import ratio
+from evidential_math.experiments.benchmarks.settings import BATCHES, CLASSES, DTYPES, LARGE
 from pages import DOCS, fill, markdown
 
 from evidential_math._reporting import page
 
-SMALL, LARGE = 1024, 2**20
-DOCUMENT = json.loads((DOCS / "benchmarks.json").read_bytes())
-MAIN = "NIG inner", "Dirichlet outer + entropy", "head, Amini2020", "head, Sensoy2018"
+STORED = DOCS / "benchmarks.json"
 
 
-def select(**wanted: object) -> list[dict]:
-    return [row for row in DOCUMENT["rows"] if wanted.items() <= row.items()]
+def find(document: dict, case: str, **changes: object) -> dict:
+    """The entry of a case's usual setting but for the changes; an empty one if none was run."""
+    width = changes.get("width", CASES[case].source.width)
+    usual = {"case": case, "rows": LARGE // width, "width": width, "gradient": case not in MEASURES}
+    wanted = usual | {"dtype": "float32", "threads": 1} | changes
+    return next((e for e in document["cases"] if wanted.items() <= e.items()), {"quartiles": {}})
 
 
-def one(case: str, **changes: object) -> dict:
-    """The case's usual setting but for the changes; the usual K comes first in the file."""
-    usual = {"size": LARGE, "dtype": "float32", "threads": 1, "mode": "wall"}
-    return select(case=case, **usual | changes)[0]
+def number(x: float | None, digits: int = 2) -> str:
+    return "" if x is None else f"{x:.{digits}f}"
 
 
-def median(row: dict, name: str = "ours") -> float:
-    return row["quartiles_ms"][name][1]
+def speedup(entry: dict, rival: str = "textbook", ours: str = "ours") -> str:
+    value = ratio(entry["quartiles"], rival, ours)
+    return number(value, 1) if value is None or value >= 1 else f"**{value:.2f}**"
 
 
-def ratio(row: dict, rival: str = "textbook", ours: str = "ours") -> str:
-    if rival not in row["quartiles_ms"]:
-        return ""
-    value = median(row, rival) / median(row, ours)
-    return f"{value:.1f}" if value >= 1 else f"**{value:.2f}**"
+def setting(document: dict) -> str:
+    versions = document["versions"]
+    names = "evidential-math", "python", "torch", "llvmlite", *peers.NAMES
+    listed = ", ".join(f"{name} {versions[name]}" for name in names if name in versions)
+    row = [document["processor"], listed, document["date"]]
+    return markdown(["Processor", "Versions", "Date"], [row], 3)
 
 
-def timing(row: dict) -> str:
-    low, middle, high = row["quartiles_ms"]["ours"]
-    return f"{middle:.1f} ± {(high - low) / 2:.1f}"
-
-
-def setting() -> str:
-    versions = DOCUMENT["versions"]
-    names = [name for name in versions if name in ("python", "torch", "llvmlite") or "-" in name]
-    listed = ", ".join(f"{name} {versions[name]}" for name in names)
-    return markdown(
-        ["Processor", "Versions", "Date"], [[DOCUMENT["processor"], listed, DOCUMENT["date"]]], 3
-    )
-
-
-def cases() -> str:
-    header = [
-        "Case",
-        "ms",
-        "× textbook",
-        "checked",
-        "× compiled",
-        "forward alone",
-        "1024 rows",
-        "time/floor",
-        "memory",
-    ]
+def cases(document: dict) -> str:
     rows = []
-    for case in dict.fromkeys(row["case"] for row in select(mode="wall")):
-        row = one(case)
-        memory = row["peak_bytes"]["ours"] / row["parameter_bytes"]
+    for case in dict.fromkeys(entry["case"] for entry in document["cases"]):
+        entry = find(document, case)
         rows.append(
-            [
-                *(
-                    case,
-                    timing(row),
-                    ratio(row),
-                    ratio(row, ours="checked"),
-                    ratio(row, "compiled"),
-                ),
-                *(ratio(one(case, gradient=False)), ratio(one(case, size=SMALL))),
-                *(f"{median(row) / median(row, 'copy'):.1f}", f"{memory:.2f}"),
-            ]
+            {
+                "Case": case,
+                "ms": spread(entry["quartiles"]["ours"], 1e-3, 1),
+                "× textbook": speedup(entry),
+                "checked": speedup(entry, ours="checked"),
+                "× compiled": speedup(entry, "compiled"),
+                "forward alone": speedup(find(document, case, gradient=False)),
+                **{f"{n} rows": speedup(find(document, case, rows=n)) for n in BATCHES[::-1]},
+                "time/floor": number(ratio(entry["quartiles"], "ours", "floor"), 1),
+                "memory": number(memory(entry, "ours")),
+            }
         )
-    return markdown(header, rows)
+    return markdown(list(rows[0]), [row.values() for row in rows])
 
 
-def variations() -> str:
-    def cell(case: str, rival: str = "textbook", **changes: object) -> str:
-        return (
-            ratio(one(case, **changes), rival)
-            if "classes" not in changes or case in MAIN[1::2]
-            else ""
-        )
+def variations(document: dict) -> str:
+    def entries(**changes: object) -> list[dict]:
+        return [find(document, case, **changes) for case in MAIN]
 
-    def memory(case: str, name: str, **changes: object) -> str:
-        row = one(case, **changes)
-        return f"{row['peak_bytes'][name] / row['parameter_bytes']:.2f}"
-
-    rows = [[f"× textbook, K = {k}", *(cell(c, classes=k) for c in MAIN)] for k in (2, 100, 1000)]
-    rows += [
-        [f"× textbook, {d}", *(cell(c, dtype=d) for c in MAIN)] for d in ("float64", "bfloat16")
+    rows = {f"× textbook, K = {k}": [speedup(e) for e in entries(width=k)] for k in CLASSES}
+    rows |= {f"× textbook, {d}": [speedup(e) for e in entries(dtype=d)] for d in DTYPES}
+    for rival in "compiled", *peers.NAMES:
+        if rival != "compiled":
+            rows[f"× {rival}"] = [speedup(e, rival) for e in entries()]
+        for n in BATCHES[::-1]:
+            rows[f"× {rival}, {n} rows"] = [speedup(e, rival) for e in entries(rows=n)]
+    rows["two threads against one"] = [
+        number(ratio(e["quartiles"], "one thread", "ours")) for e in entries(threads=2)
     ]
-    rows.append(["× compiled, 1024 rows", *(cell(c, "compiled", size=SMALL) for c in MAIN)])
-    for peer in "edl-pytorch", "torch-uncertainty":
-        for label, size in ("", LARGE), (", 1024 rows", SMALL):
-            rows.append([f"× {peer}{label}", *(cell(c, peer, size=size) for c in MAIN)])
-    rows.append(
-        [
-            "two threads against one",
-            *(
-                f"{median(one(c, threads=2), 'one thread') / median(one(c, threads=2)):.2f}"
-                for c in MAIN
-            ),
-        ]
-    )
-    rows.append(["memory of the textbook formula", *(memory(c, "textbook") for c in MAIN)])
-    rows.append(["our memory, bfloat16", *(memory(c, "ours", dtype="bfloat16") for c in MAIN)])
-    first = {row["case"]: row["seconds"]["cold"] for row in select(mode="first call")}
-    rows.append(["first call, seconds", *(f"{first[c]:.2f}" if c in first else "" for c in MAIN)])
-    return markdown(["", *MAIN], rows)
+    rows["memory of the textbook formula"] = [number(memory(e, "textbook")) for e in entries()]
+    rows["our memory, bfloat16"] = [number(memory(e, "ours")) for e in entries(dtype="bfloat16")]
+    first = {entry["case"]: entry["cold"] for entry in document["first_calls"]}
+    rows["first call, seconds"] = [number(first.get(case)) for case in MAIN]
+    return markdown(["", *MAIN], [[label, *cells] for label, cells in rows.items() if any(cells)])
 
 
-def ensemble() -> str:
-    (row,) = select(case="ensemble")
-    steps = {
-        name: [1e3 * t / count for t in row["quartiles_ms"][name]]
-        for name, count in row["network_steps"].items()
-    }
+def ensemble(document: dict) -> str:
     rows = [
-        [name, f"{mid:.0f} ± {(high - low) / 2:.0f}", f"{steps['plain'][1] / mid:.1f}"]
-        for name, (low, mid, high) in steps.items()
+        [name, spread(times, 1e-6, 0), number(ratio(entry["quartiles"], "plain", name), 1)]
+        for entry in document["ensembles"]
+        for name, times in entry["quartiles"].items()
     ]
     return markdown(["Engine", "µs for a network and a step", "× plain loop"], rows)
 
 
-def plot() -> None:
-    panels = []
-    for case in MAIN:
-        sizes = sorted({row["size"] for row in select(case=case, mode="wall")})
-        rows = [one(case, size=size) for size in sizes]
-        values = [row["size"] * (row["classes"] if row["size"] == SMALL else 1) for row in rows]
-        curves = {
-            "floor" if name == "copy" else name: (
-                values,
-                [1e6 * median(r, name) / n for r, n in zip(rows, values, strict=True)],
-            )
-            for name in ("ours", "textbook", "compiled", "edl-pytorch", "torch-uncertainty", "copy")
-            if name in rows[0]["quartiles_ms"]
-        }
-        panels.append(
-            {
-                "title": case,
-                "curves": curves,
-                "x_label": "values",
-                "y_label": "ns for a value",
-                "log": "xy",
-            }
-        )
-    with matplotlib.rc_context(page.STYLE):
-        figure = page.draw(panels)
-        for axes in figure.axes:
-            axes.get_legend().remove()
-        lines = figure.axes[-1].get_lines()
-        figure.legend(handles=lines, loc="outside lower center", ncols=len(lines), frameon=False)
-        figure.savefig(DOCS / "figures/performance.png", dpi=130)
-
-
 TABLES = {table.__name__: table for table in (setting, cases, variations, ensemble)}
 
+
+def compact(document: dict) -> str:
+    """JSON with a line for each measurement, so that a diff can be read."""
+
+    def text(item: object) -> str:
+        if isinstance(item, list) and item and isinstance(item[0], dict):
+            return "[\n" + ",\n".join(map(json.dumps, item)) + "\n]"
+        return json.dumps(item)
+
+    return "{\n" + ",\n".join(f'"{key}": {text(x)}' for key, x in document.items()) + "\n}\n"
+
+
+def main(results: Path = STORED) -> None:
+    document = json.loads(results.read_bytes())
+    if not document.get("cases") or "loss" in document or document["device"] != "cpu":
+        sys.exit(f"{results} is not from an `evidential bench` of our cases on the CPU")
+    if alarms := reading.alarms(document):
+        sys.exit("\n".join(alarms))
+    for note in reading.notes(document):
+        print(note)
+    STORED.write_text(compact(document), "utf-8")
+    fill("performance.md", lambda name: TABLES[name](document))
+    with matplotlib.rc_context(page.STYLE):
+        plots.times(document["cases"]).savefig(DOCS / "figures/performance.png", dpi=130)
+
+
 if __name__ == "__main__":
-    fill("performance.md", lambda name: TABLES[name]())
-    plot()
+    main(*map(Path, sys.argv[1:]))

@@ -1,6 +1,7 @@
 """The options and checks that subcommands share."""
 
 import importlib
+import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,13 @@ Seed = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 Device = Annotated[str, typer.Option(help="Where the library computes: cpu, cuda, cuda:1, ...")]
 Out = Annotated[Path, typer.Option(help="The folder for report.html and results.json.")]
 Json = Annotated[bool, typer.Option("--json", help="Print results.json alone on stdout.")]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        help="The law of the labels: categorical:P0,P1,..., bernoulli:P, "
+        "negative-binomial:MEAN,VARIANCE, poisson:MEAN, normal:MEAN,SD or student-t:DF."
+    ),
+]
 
 
 class BadInput(Exception):
@@ -26,9 +34,9 @@ def load(module: str) -> Any:
     return importlib.import_module(f"evidential_math.{module}")
 
 
-def usable(device: str) -> str:
+def usable(device: str, dtype: torch.dtype = torch.float64) -> str:
     try:
-        torch.ones(1, dtype=torch.float64, device=device).item()
+        torch.ones(1, dtype=dtype, device=device).item()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:
         cause = str(error).splitlines()[0].split(". ")[0]
         raise typer.BadParameter(f"cannot use {device!r}: {cause}", param_hint="--device") from None
@@ -43,5 +51,10 @@ def verification_settings(quick: bool, thorough: bool, seed: int, device: str) -
 
 
 def folder(out: Path) -> Path:
-    out.mkdir(parents=True, exist_ok=True)  # before the work, so that a bad path costs nothing
+    """Make the folder and try to write in it, before the work, so that a bad path costs nothing."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise BadInput(f"cannot write in {out}: {error.strerror}") from None
     return out

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ._options import BadInput, Json, Out, Seed, folder, load
+from ._options import BadInput, Json, Labels, Out, Seed, folder, load
 
 
 def audit_loss(
@@ -13,13 +13,7 @@ def audit_loss(
         str, typer.Argument(metavar="FILE.py:NAME", help="A loss(q, y): function, module or class.")
     ],
     family: Annotated[str, typer.Option(help="dirichlet, beta, gamma, nig or niw.")],
-    labels: Annotated[
-        str | None,
-        typer.Option(
-            help="The law of the labels: categorical:P0,P1,..., bernoulli:P, "
-            "negative-binomial:MEAN,VARIANCE, poisson:MEAN, normal:MEAN,SD or student-t:DF."
-        ),
-    ] = None,
+    labels: Labels = None,
     alpha_min: Annotated[
         float | None, typer.Option(help="The lower bound on α: 1 for nig and niw, otherwise 0.")
     ] = None,

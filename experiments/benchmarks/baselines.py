@@ -1,30 +1,47 @@
 """The textbook forms that `evidential_math.verification.textbook` lacks, in eager torch."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from evidential_math.verification import textbook
+from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
-
-def with_entropy(a, y):
-    return textbook.dirichlet_outer(a, y) - 0.01 * textbook.dirichlet_entropy(a)
+Function = Callable[..., Tensor]  # of the parameters and then the targets
 
 
-def beta_inner(a, b, y):
+def with_entropy(loss: Function, entropy: Function, weight: float) -> Function:
+    return lambda *inputs: loss(*inputs) - weight * entropy(*inputs[:-1])
+
+
+def beta_entropy(a: Tensor, b: Tensor) -> Tensor:
+    return textbook.dirichlet_entropy(torch.stack([a, b], -1))
+
+
+def gamma_entropy(alpha: Tensor, beta: Tensor) -> Tensor:
+    return alpha - beta.log() + alpha.lgamma() + (1 - alpha) * alpha.digamma()
+
+
+def nig_entropy(gamma: Tensor, nu: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+    gammas = alpha + alpha.lgamma() - (alpha + 1.5) * alpha.digamma()
+    return 0.5 * (2 * math.pi * math.e / nu).log() + 1.5 * beta.log() + gammas
+
+
+def beta_inner(a: Tensor, b: Tensor, y: Tensor) -> Tensor:
     return (a + b).log() - torch.where(y == 1, a, b).log()
 
 
-def beta_outer(a, b, y):
+def beta_outer(a: Tensor, b: Tensor, y: Tensor) -> Tensor:
     return (a + b).digamma() - torch.where(y == 1, a, b).digamma()
 
 
-def _whitened(loc, tril, y):
+def _whitened(loc: Tensor, tril: Tensor, y: Tensor) -> tuple[Tensor, Tensor, int]:
     z = torch.linalg.solve_triangular(tril, (y - loc).unsqueeze(-1), upper=False)
     return z.square().sum((-1, -2)), tril.diagonal(dim1=-1, dim2=-2).log().sum(-1), loc.shape[-1]
 
 
-def niw_inner(loc, kappa, df, tril, y):
+def niw_inner(loc: Tensor, kappa: Tensor, df: Tensor, tril: Tensor, y: Tensor) -> Tensor:
     distance, half_log_det, size = _whitened(loc, tril, y)
     shrinkage = kappa / (1 + kappa)
     gammas = ((df - size + 1) / 2).lgamma() - ((df + 1) / 2).lgamma()
@@ -32,36 +49,40 @@ def niw_inner(loc, kappa, df, tril, y):
     return gammas + size / 2 * (math.pi / shrinkage).log() + half_log_det + tail
 
 
-def niw_outer(loc, kappa, df, tril, y):
+def niw_outer(loc: Tensor, kappa: Tensor, df: Tensor, tril: Tensor, y: Tensor) -> Tensor:
     distance, half_log_det, size = _whitened(loc, tril, y)
     digammas = sum(((df - i) / 2).digamma() for i in range(size))
     return half_log_det + 0.5 * (df * distance + size / kappa + size * math.log(math.pi) - digammas)
 
 
-def _brier(a, e):
+def _brier(a: Tensor, e: Tensor) -> Tensor:
     total = a.sum(-1, keepdim=True)
     p = a / total
     return ((e - p).square() + p * (1 - p) / (total + 1)).sum(-1)
 
 
-def _uniform_kl(a):
+def _uniform_kl(a: Tensor) -> Tensor:
     return -textbook.dirichlet_entropy(a) - math.lgamma(a.shape[-1])
 
 
-def _labels(a, y):
+def _labels(a: Tensor, y: Tensor) -> Tensor:
     return one_hot(y, a.shape[-1]).to(a.dtype)
 
 
-def sensoy(a, y):
-    e = _labels(a, y)
-    return _brier(a, e) + _uniform_kl(e + (1 - e) * a)
+def sensoy(weight: float, loss: str) -> Function:
+    def total(a: Tensor, y: Tensor) -> Tensor:
+        e = _labels(a, y)
+        fit = _brier(a, e) if loss == "brier" else getattr(textbook, f"dirichlet_{loss}")(a, y)
+        return fit + weight * _uniform_kl(e + (1 - e) * a)
+
+    return total
 
 
-def kopetzki(a, y):
-    return _brier(a, _labels(a, y)) + 0.1 * _uniform_kl(a)
+def kopetzki(weight: float) -> Function:
+    return lambda a, y: _brier(a, _labels(a, y)) + weight * _uniform_kl(a)
 
 
-def tsiligkaridis(a, y):
+def tsiligkaridis(a: Tensor, y: Tensor) -> Tensor:
     e, total = _labels(a, y), a.sum(-1, keepdim=True)
     x, masked = e * (total - a) + (1 - e) * a, e + (1 - e) * a
     moments = (x + 4).lgamma() - x.lgamma() - (total + 4).lgamma() + total.lgamma()
@@ -69,7 +90,7 @@ def tsiligkaridis(a, y):
     return moments.exp().sum(-1) ** 0.25 + 0.05 * ((masked - 1).square() * fisher).sum(-1)
 
 
-def bao(a, y):
+def bao(a: Tensor, y: Tensor) -> Tensor:
     total = a.sum(-1)
     (confidence, guess), vacuity = (a / total.unsqueeze(-1)).max(-1), a.shape[-1] / total
     right = -0.1 * confidence * (1 - vacuity + 1e-10).log()
@@ -77,57 +98,64 @@ def bao(a, y):
     return textbook.dirichlet_inner(a, y) + torch.where(guess == y, right, wrong)
 
 
-def malinin2018(a, y):
+def malinin2018(a: Tensor, y: Tensor) -> Tensor:
     target = 1000 * ((1 - 1e-4 * a.shape[-1]) * _labels(a, y) + 1e-4)
     return textbook.dirichlet_kl(target, a) + textbook.dirichlet_kl(torch.ones_like(a[0]), a)
 
 
-def malinin2019(a, y):
+def malinin2019(a: Tensor, y: Tensor) -> Tensor:
     return (textbook.dirichlet_kl(a, 1 + 100 * _labels(a, y)) + _uniform_kl(a)) / 100
 
 
-def huseljic(a, y):
+def huseljic(a: Tensor, y: Tensor) -> Tensor:
     return 0.95 * textbook.dirichlet_inner(a, y) + 0.05 * _uniform_kl(a)
 
 
-def _penalised(penalty):
-    def loss(gamma, nu, alpha, beta, y):
+def _penalised(penalty: Function) -> Function:
+    def loss(gamma: Tensor, nu: Tensor, alpha: Tensor, beta: Tensor, y: Tensor) -> Tensor:
         error = (y - gamma).abs()
         return textbook.nig_inner(gamma, nu, alpha, beta, y) + penalty(error, nu, alpha, beta)
 
     return loss
 
 
-amini = _penalised(lambda r, nu, alpha, beta: 0.01 * r * (2 * nu + alpha))
+def amini(weight: float) -> Function:
+    return _penalised(lambda r, nu, alpha, beta: weight * r * (2 * nu + alpha))
+
+
+def meinert(weight: float) -> Function:
+    def penalty(r: Tensor, nu: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+        return weight * r * r * alpha * nu / (beta * (1 + nu)) * (2 * nu + alpha)
+
+    return _penalised(penalty)
+
+
 liu = _penalised(lambda r, nu, alpha, beta: r + 0.01 * r * (nu + 2 * alpha))
 pandey = _penalised(lambda r, nu, alpha, beta: 0.1 * r * (nu + alpha + 1 / beta) + 0.25 * nu)
-meinert = _penalised(
-    lambda r, nu, alpha, beta: 0.01 * r * r * alpha * nu / (beta * (1 + nu)) * (2 * nu + alpha)
-)
 
 
-def nig_head(loss):
-    def from_raw(raw, y):
+def nig_head(loss: Function) -> Function:
+    def from_raw(raw: Tensor, y: Tensor) -> Tensor:
         gamma, nu, alpha, beta = raw.unbind(-1)
         return loss(gamma, softplus(nu), 1 + softplus(alpha), softplus(beta), y)
 
     return from_raw
 
 
-def dirichlet_head(loss):
+def dirichlet_head(loss: Function) -> Function:
     return lambda raw, y: loss(1 + softplus(raw), y)
 
 
-def mutual_information(a, y):
+def mutual_information(a: Tensor, y: Tensor) -> Tensor:
     total = a.sum(-1, keepdim=True)
     p = a / total
     return (p * ((a + 1).digamma() - (total + 1).digamma() - p.log())).sum(-1)
 
 
-def vacuity(a, y):
+def vacuity(a: Tensor, y: Tensor) -> Tensor:
     return a.shape[-1] / a.sum(-1)
 
 
-def total_variance(gamma, nu, alpha, beta, y):
+def total_variance(gamma: Tensor, nu: Tensor, alpha: Tensor, beta: Tensor, y: Tensor) -> Tensor:
     aleatoric = beta / (alpha - 1)
     return aleatoric + aleatoric / nu

@@ -1,0 +1,1 @@
+"""The benchmarks that ``evidential bench`` runs."""

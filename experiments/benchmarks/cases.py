@@ -1,0 +1,196 @@
+"""What is timed: each of our losses and measures, with its inputs and its textbook formula."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
+
+import torch
+from evidential_math.verification import textbook
+from torch import Tensor
+
+import evidential_math as em
+from evidential_math import measures, methods
+
+from . import baselines, peers
+from .baselines import Function
+from .peers import Peers
+
+
+class Source(NamedTuple):
+    """Where q comes from."""
+
+    draw: Callable[[int, int], tuple[Tensor, ...]]  # rows, width → the parameters and the targets
+    build: Callable[..., Any]  # the parameters and `validate_args` → q
+    width: int = 1  # K or D
+
+
+class Case(NamedTuple):
+    source: Source
+    ours: Function  # of q and y; a loss gives its mean
+    textbook: Function  # of the parameters and y; a value for each row
+    peers: Peers = {}
+
+
+def _positive(*shape: int) -> Tensor:
+    """Log-uniform on [1, 400]."""
+    return (math.log(400) * torch.rand(shape)).exp()
+
+
+def _draw_niw(rows: int, width: int) -> tuple[Tensor, ...]:
+    loc, y = torch.randn(rows, width), torch.randn(rows, width)
+    tril = torch.diag_embed(_positive(rows, width)) + torch.randn(rows, width, width).tril(-1)
+    return loc, _positive(rows), width + _positive(rows), tril, y
+
+
+def _niw(loc: Tensor, kappa: Tensor, df: Tensor, tril: Tensor, **options: Any) -> em.Family:
+    return em.NormalInverseWishart(loc, kappa, df, scale_tril=tril, **options)
+
+
+def _head(make: Callable[[int], torch.nn.Module]) -> Callable[..., Any]:
+    make = cache(make)
+    return lambda raw, **_: make(raw.shape[-1])(raw)
+
+
+NIG = Source(
+    lambda n, _: (torch.randn(n), *(_positive(n) for _ in range(3)), torch.randn(n)),
+    em.NormalInverseGamma,
+)
+GAMMA = Source(
+    lambda n, _: (_positive(n), _positive(n), torch.poisson(torch.full((n,), 5.0))), em.Gamma
+)
+BETA = Source(lambda n, _: (_positive(n), _positive(n), torch.randint(2, (n,))), em.Beta)
+DIRICHLET = Source(lambda n, k: (_positive(n, k), torch.randint(k, (n,))), em.Dirichlet, 10)
+NIW = Source(_draw_niw, _niw, 4)
+# A head's outputs are positive here, so that every library's activation gives nearly the same.
+NIG_HEAD = Source(
+    lambda n, _: (torch.cat([torch.randn(n, 1), _positive(n, 3)], 1), torch.randn(n)),
+    _head(lambda _: em.nn.NormalInverseGammaHead(None)),
+)
+DIRICHLET_HEAD = DIRICHLET._replace(build=_head(partial(em.nn.DirichletHead, None)))
+
+SOURCES: dict[type[em.Family], Source] = {
+    em.NormalInverseGamma: NIG,
+    em.Gamma: GAMMA,
+    em.Beta: BETA,
+    em.Dirichlet: DIRICHLET,
+    em.NormalInverseWishart: NIW,
+}
+_ENTROPIES: dict[Source, Function] = {
+    NIG: baselines.nig_entropy,
+    GAMMA: baselines.gamma_entropy,
+    BETA: baselines.beta_entropy,
+    DIRICHLET: textbook.dirichlet_entropy,
+}
+
+
+def _with_entropy(case: Case, weight: float) -> Case:
+    formula = baselines.with_entropy(case.textbook, _ENTROPIES[case.source], weight)
+    return Case(case.source, partial(case.ours, entropy_weight=weight), formula)
+
+
+def _from_head(case: Case, others: Peers | None = None) -> Case:
+    """The same case, from a network's raw output."""
+    source, head = {
+        NIG: (NIG_HEAD, baselines.nig_head),
+        DIRICHLET: (DIRICHLET_HEAD, baselines.dirichlet_head),
+    }[case.source]
+    return Case(source, case.ours, head(case.textbook), others or {})
+
+
+def _amini(weight: float) -> Case:
+    return Case(NIG, methods.Amini2020(weight), baselines.amini(weight))
+
+
+def _meinert(weight: float) -> Case:
+    method = methods.Meinert2023(power=2, regularizer_weight=weight)
+    return Case(NIG, method, baselines.meinert(weight))
+
+
+def _sensoy(weight: float, loss: Literal["brier", "inner", "outer"] = "brier") -> Case:
+    method = methods.Sensoy2018(regularizer_weight=weight, loss=loss)
+    return Case(DIRICHLET, partial(method, epoch=10), baselines.sensoy(weight, loss))
+
+
+def _kopetzki(weight: float) -> Case:
+    method = methods.Kopetzki2021(regularizer_weight=weight)
+    return Case(DIRICHLET, method, baselines.kopetzki(weight))
+
+
+def _with_ood(method: methods.Method) -> Function:
+    return lambda q, y: method(q, y, ood=q)
+
+
+def _with_distance(method: methods.Method) -> Function:
+    return lambda q, y: method(q, y, distance=y.new_full((), 0.25).expand(y.shape))
+
+
+_PLAIN = {
+    "NIG inner": Case(NIG, em.inner_loss, textbook.nig_inner),
+    "NIG outer": Case(NIG, em.outer_loss, textbook.nig_outer),
+    "Gamma inner": Case(GAMMA, em.inner_loss, textbook.gamma_inner),
+    "Gamma outer": Case(GAMMA, em.outer_loss, textbook.gamma_outer),
+    "Dirichlet inner": Case(DIRICHLET, em.inner_loss, textbook.dirichlet_inner),
+    "Dirichlet outer": Case(DIRICHLET, em.outer_loss, textbook.dirichlet_outer),
+    "Beta inner": Case(BETA, em.inner_loss, baselines.beta_inner),
+    "Beta outer": Case(BETA, em.outer_loss, baselines.beta_outer),
+    "NIW inner": Case(NIW, em.inner_loss, baselines.niw_inner),
+    "NIW outer": Case(NIW, em.outer_loss, baselines.niw_outer),
+}
+_BAYESIAN = _with_entropy(_PLAIN["Dirichlet outer"], 0.01)
+
+LOSSES = {
+    "NIG inner": _PLAIN["NIG inner"],  # the two main cases come first
+    "Dirichlet outer + entropy": _BAYESIAN,
+    **_PLAIN,
+    "head, NIG inner": _from_head(_PLAIN["NIG inner"]),
+    "head, Dirichlet outer + entropy": _from_head(_BAYESIAN),
+    "head, Amini2020": _from_head(_amini(0.01), peers.AMINI),
+    "head, Sensoy2018": _from_head(_sensoy(1.0), peers.SENSOY),
+    "Liu2021": Case(NIG, methods.Liu2021(mae_weight=1, regularizer_weight=0.01), baselines.liu),
+    "Pandey2023": Case(NIG, _with_distance(methods.Pandey2023()), baselines.pandey),
+    "Meinert2023": _meinert(0.01),
+    "Charpentier2020": _BAYESIAN._replace(ours=methods.Charpentier2020(entropy_weight=0.01)),
+    "Kopetzki2021": _kopetzki(0.1),
+    "Huseljic2020": Case(
+        DIRICHLET, _with_ood(methods.Huseljic2020(ood_weight=0.05)), baselines.huseljic
+    ),
+    "Malinin2018": Case(
+        DIRICHLET, _with_ood(methods.Malinin2018(smoothing=1e-4)), baselines.malinin2018
+    ),
+    "Malinin2019": Case(DIRICHLET, _with_ood(methods.Malinin2019()), baselines.malinin2019),
+    "Tsiligkaridis2021": Case(
+        DIRICHLET,
+        methods.Tsiligkaridis2021(p=4, regularizer_weight=0.1, diagonal=True),
+        baselines.tsiligkaridis,
+    ),
+    "Bao2021": Case(DIRICHLET, partial(methods.Bao2021(), epoch=25), baselines.bao),
+}
+MEASURES = {
+    "head, mutual_information": _from_head(
+        Case(DIRICHLET, lambda q, _: measures.mutual_information(q), baselines.mutual_information)
+    ),
+    "head, vacuity": _from_head(
+        Case(DIRICHLET, lambda q, _: measures.vacuity(q), baselines.vacuity)
+    ),
+    "head, NIG variance_decomposition": _from_head(
+        Case(NIG, lambda q, _: measures.variance_decomposition(q).total, baselines.total_variance)
+    ),
+}
+CASES = LOSSES | MEASURES
+MAIN = "NIG inner", "Dirichlet outer + entropy", "head, Amini2020", "head, Sensoy2018"
+
+# Losses that are linear in one weight, which is fitted when a user's loss is matched to ours.
+WEIGHTED: dict[str, Callable[[float], Case]] = {
+    **{
+        f"{name}, entropy_weight": partial(_with_entropy, case)
+        for name, case in _PLAIN.items()
+        if case.source in _ENTROPIES
+    },
+    "Amini2020, regularizer_weight": _amini,
+    "Meinert2023, power=2, regularizer_weight": _meinert,
+    "Sensoy2018, regularizer_weight": _sensoy,
+    "Sensoy2018, loss='inner', regularizer_weight": partial(_sensoy, loss="inner"),
+    "Sensoy2018, loss='outer', regularizer_weight": partial(_sensoy, loss="outer"),
+    "Kopetzki2021, regularizer_weight": _kopetzki,
+}

@@ -1,0 +1,111 @@
+"""What one call costs: wall time, device time and memory."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from evidential_math.reference.shards import one_thread
+
+Clock = Callable[[], float]  # makes a call, and returns its seconds
+
+_WARM_UP = 3
+_REPLAYS = 5
+
+
+@contextmanager
+def conditions(device: torch.device) -> Iterator[None]:
+    """The state of torch in which everything is timed: one thread, and the device current.
+
+    The first `torch.compile` turns off the checks of torch's distributions for the whole process.
+    They are off from the start, so that no rival's time depends on what ran before it.
+    """
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        with one_thread(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(__debug__)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def wall_time(step: Callable[[], object], device: torch.device, threads: int = 1) -> float:
+    """The seconds from a call on an idle device until the device has finished it."""
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+        step()  # the first call after a change starts the threads
+    synchronize(device)
+    start = time.perf_counter()
+    step()
+    synchronize(device)
+    return time.perf_counter() - start
+
+
+class DeviceTime:
+    """A clock that replays a step as a graph on the current CUDA device, without Python."""
+
+    def __init__(self, step: Callable[[], object]) -> None:
+        self._step = step  # the graph reads the step's tensors, but does not keep them alive
+        self._graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        try:
+            # When a capture fails, `torch.cuda.graph` does not restore the stream. This does.
+            with torch.cuda.stream(stream):
+                for _ in range(_WARM_UP):
+                    step()
+                with _refusing_to_wait():
+                    step()
+                with torch.cuda.graph(self._graph, stream=stream):
+                    step()
+        finally:
+            torch.cuda.synchronize()
+
+    def __call__(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._graph.replay()  # keeps the device busy while the host queues the timed replays
+        start.record()
+        for _ in range(_REPLAYS):
+            self._graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000 / _REPLAYS
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Raise where the host waits for the device, as in ``.item()``.
+
+    A capture would fail there too, but could leave torch's allocator unfit for the next one.
+    """
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+
+
+def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
+    """The most that one call allocates at a time on the CPU or on CUDA, its results included."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
+    with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
+        step()
+    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+    sizes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
+    return int(torch.tensor([0, *sizes]).cumsum(0).max())
