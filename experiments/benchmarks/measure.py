@@ -12,8 +12,6 @@ from .cases import Case
 from .race import Effort, Race, ratio
 from .settings import LARGE, Setting
 
-_AGREEMENT = 0.02  # the peers' activations differ a little from ours
-
 
 class Disagreement(ArithmeticError):
     """A rival computes something else than we do, so its time says nothing."""
@@ -43,7 +41,7 @@ def measure(
             function = make()
             call = steps.step(function, inputs, setting.gradient)
             values[name] = value = call().detach().mean().item()  # this call also warms it up
-            if name != "yours" and not math.isclose(value, values["ours"], rel_tol=_AGREEMENT):
+            if name != "yours" and not _agree(value, values["ours"]):
                 raise Disagreement(f"it gives {value:.6g}, and ours {values['ours']:.6g}")
             functions[name], calls[name] = function, call
     with race.attempt("floor"):
@@ -57,9 +55,9 @@ def measure(
     if setting.threads > 1:
         wall["one thread"] = partial(clocks.wall_time, calls["ours"], device, 1)
     quartiles = race.run(wall, effort, seed)
-    entry = setting._asdict() | _timings(quartiles, subject) | {"rounds": race.rounds}
+    entry = {**setting._asdict(), **_timings(quartiles, subject), "rounds": race.rounds}
     entry["agrees"] = all(
-        math.isclose(values[name], values["ours"], rel_tol=_AGREEMENT)
+        _agree(values[name], values["ours"])
         for name in values.keys() & {"ours", "checked", "textbook"}
     )
 
@@ -80,6 +78,11 @@ def measure(
         entry |= {f"device_{key}": item for key, item in timings.items()}
         race.left_out |= {f"the device time of {n}": why for n, why in replays.left_out.items()}
     return entry | {"left_out": race.left_out}
+
+
+def _agree(one: float, other: float) -> bool:
+    """Roughly, since the peers' activations differ a little from ours, and float32 is noisy."""
+    return math.isclose(one, other, rel_tol=0.02, abs_tol=1e-4)
 
 
 def _timings(quartiles: dict[str, list[float]], subject: str) -> dict[str, Any]:

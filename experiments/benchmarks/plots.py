@@ -61,7 +61,7 @@ def speedups(entries: list[Entry], clock: str = "quartiles") -> Figure:
     common = [size for size, points in by_size.items() if len(points) > len(names) / 2]
     for size, colour, marker in zip(common, COLOURS, "os^vD", strict=False):
         points = by_size[size]
-        axes.plot(list(points.values()), list(points), marker, color=colour, label=size)
+        axes.plot(list(points.values()), list(points), marker, color=colour, mfc="none", label=size)
     axes.axvline(1, color="black", linestyle=":")
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)

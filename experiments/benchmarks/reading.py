@@ -73,6 +73,8 @@ def _comparison(entries: list[Entry], clock: str, rivals: dict[str, str]) -> str
     if not parts:
         return ""
     text = f"ours is {'; '.join(parts)}."
+    if checked := ratios("checked", "ours"):
+        text += f" With its default validation it takes {_range(checked)} times as long."
     if slower := [case for case, x in ratios("textbook", "ours").items() if x < 1]:
         text += f" The textbook formula is faster than ours for {'; '.join(slower)}."
     return text

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from evidential_math.verification.loss_audit import laws
 from evidential_math.verification.loss_audit.audit import _family, _instance
-from evidential_math.verification.loss_audit.charts import CHARTS, Gaussian
+from evidential_math.verification.loss_audit.charts import CHARTS
 from evidential_math.verification.loss_audit.command import _loaded
 from evidential_math.verification.loss_audit.risk import Risk
 from evidential_math.verification.loss_audit.stability import TOLERANCE, _evaluate
@@ -62,7 +62,7 @@ class UserLoss:
         self.name, self._loss, self._labels = name, loss, labels
         self._random = np.random.default_rng(seed)
         law = laws.discretise(laws.named(labels, family), family)
-        self._chart = CHARTS[family](family, law, float(CHARTS[family] is Gaussian))
+        self._chart = CHARTS[family](family, law, alpha_min=1.0)  # as the timed inputs have it
         self._risk = self._risk_of(loss)
         self.width = law.centre.numel() if SOURCES[family].width > 1 else 1
         # Every batch has these labels, so a term that depends on y alone is a constant.
