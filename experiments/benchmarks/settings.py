@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     dtype: str = "float32"
     threads: int = 1
     compiled: bool = False  # whether `torch.compile` of the textbook formula takes part
+    peers: bool = True  # whether the other libraries do
 
     def __str__(self) -> str:
         return f"{self.case}, {self.details}"
@@ -80,12 +81,13 @@ def plan(name: str, device: torch.device, quick: bool) -> list[Setting]:
     settings = list(sizes(name, width, device, compiled=not quick or name in MAIN[:2]))
     if quick:
         return settings
-    usual = Setting(name, LARGE // width, width)
+    usual = Setting(name, LARGE // width, width, peers=False)
     variations = [usual._replace(gradient=False)] if name in LOSSES else []
     if name in MAIN:
-        settings += [usual._replace(rows=values // width) for values in (MEDIUM, LARGER)]
-        settings = sorted(setting._replace(compiled=True) for setting in settings)
-        variations += [Setting(name, LARGE // k, k) for k in CLASSES if width > 1]
+        settings.append(Setting(name, MEDIUM // width, width))
+        settings = [setting._replace(compiled=True) for setting in settings]
+        settings = sorted([*settings, usual._replace(rows=LARGER // width)])
+        variations += [usual._replace(rows=LARGE // k, width=k) for k in CLASSES if width > 1]
         dtypes = [d for d in DTYPES if (device.type, d) != ("mps", "float64")]
         variations += [usual._replace(dtype=dtype) for dtype in dtypes]
         if device.type == "cpu" and joblib.cpu_count() > 1:

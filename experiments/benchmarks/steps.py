@@ -47,7 +47,7 @@ def rivals(case: Case, setting: Setting) -> dict[str, Callable[[], Function]]:
     }
     if setting.compiled:
         makers["compiled"] = compiled
-    return makers | ({} if setting.variations else peers.installed(case.peers))
+    return makers | (peers.installed(case.peers) if setting.peers else {})
 
 
 def step(function: Function, inputs: Sequence[Tensor], gradient: bool) -> Step:

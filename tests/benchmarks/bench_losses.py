@@ -9,7 +9,7 @@ from evidential_math.experiments.benchmarks.cases import CASES
 def pytest_generate_tests(metafunc):
     device = torch.device(metafunc.config.getoption("--device"))
     pairs = [
-        pytest.param(setting, rival, id="-".join(map(str, (*setting[:-1], rival))))
+        pytest.param(setting, rival, id="-".join(map(str, (*setting[:-2], rival))))
         for name, case in CASES.items()
         for setting in settings.plan(name, device, quick=False)
         for rival in steps.rivals(case, setting)
