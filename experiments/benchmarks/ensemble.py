@@ -25,9 +25,9 @@ class Training(NamedTuple):
 
 def rivals(device: torch.device) -> dict[str, Callable[[], Training]]:
     """What makes each way to train. An engine has as many members as a shard."""
-    sizes = {"fused": (5, 50), "batched": (25, 2)}
+    sizes = {"fused": (5, 50), "batched": (25, 2)}  # members, epochs
     if device.type != "cpu":
-        sizes = {"batched": (100, 10)}
+        sizes = {"batched": (100, 32)}  # so many epochs that the warm-up captures the CUDA graph
     engines = {name: partial(_engine, name, *size, device) for name, size in sizes.items()}
     return {**engines, "plain": partial(_plain, 10, device)}
 

@@ -19,6 +19,7 @@ def draw(case: Case, setting: Setting, device: torch.device, seed: int) -> list[
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         *parameters, y = case.source.draw(setting.rows, setting.width)
+    y = y.float() if y.is_floating_point() else y  # a user's file may change the default dtype
     return [*(x.to(device, getattr(torch, setting.dtype)) for x in parameters), y.to(device)]
 
 
