@@ -104,9 +104,9 @@ ERRORS = [
     ),
     Error(
         "batch size for K, in the CPU kernel",
-        "kernels/llvm_source.py",
-        "self._k if node.per_class else self._classes",
-        "self._k if node.per_class else self._elements._last",
+        "kernels/llvm/walker.py",
+        "k if node.per_class else self._classes",
+        "k if node.per_class else b.read(I64, b.at(I64, b.function.args[0], 3))",
         "closed-form.dirichlet.entropy",
     ),
     Error(

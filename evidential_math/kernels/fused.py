@@ -17,7 +17,7 @@ from .program import Program
 
 @functools.cache
 def _kernel(backend: Backend, signature: Signature) -> Any:
-    module = importlib.import_module(".cpu" if backend == "llvm" else ".cuda", __package__)
+    module = importlib.import_module(".llvm" if backend == "llvm" else ".cuda", __package__)
     return module.Kernel(signature)
 
 

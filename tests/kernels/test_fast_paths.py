@@ -8,7 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import evidential_math as em
-from evidential_math.kernels import columns, cpu
+from evidential_math.kernels import columns
+from evidential_math.kernels.llvm import kernel
 
 ROWS = columns.WORTHWHILE + 3
 HEADS = {
@@ -34,7 +35,7 @@ def results(name, raw, y):
 @pytest.mark.parametrize("name", HEADS)
 def test_a_saturated_element_changes_no_bit_of_another(name, dtype):
     raw, y = draw(HEADS[name][0], 1000, dtype=dtype)
-    with mock.patch.object(cpu, "_run", wraps=cpu._run) as run:
+    with mock.patch.object(kernel, "_run", wraps=kernel._run) as run:
         moderate = results(name, raw, y)
         assert run.call_count == 1
         raw.data[-1, -1] = -100

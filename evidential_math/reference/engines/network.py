@@ -1,15 +1,14 @@
 """Reads a model and its objective as the description that the fused engine compiles."""
 
 import itertools
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, distributions
 
 from ...families.closed_form import ClosedFormFamily
 from ...formulas import dirichlet
-from ...formulas.definition import Formula
 from ...kernels.evaluate import Input
+from ...kernels.llvm.trainer import Network
 from ...kernels.program import Program
 from ...nn import Head, likelihoods
 from ..members import Member
@@ -19,23 +18,6 @@ from .base import Unsupported, split_head
 
 _MOST_CLASSES = 32  # the loss is written out class by class
 _MOST_WEIGHTS = 100_000  # beyond the cache, torch's matrix products are faster
-
-
-class Network(NamedTuple):
-    """A multilayer perceptron and its loss.
-
-    Attributes:
-        widths: The numbers of inputs, of units in each hidden layer, and of raw outputs.
-        activations: One for each hidden layer.
-        loss: Its inputs are some parameters, the target, and λ if it has an entropy.
-        outputs: For each of those parameters, its raw output, or one for each class. −1 stands
-            for the constant 0.
-    """
-
-    widths: tuple[int, ...]
-    activations: tuple[Formula, ...]
-    loss: Program
-    outputs: tuple[tuple[int, ...], ...]
 
 
 def describe(member: Member, plan: Plan) -> tuple[Network, list[Tensor]]:

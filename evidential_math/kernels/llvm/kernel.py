@@ -1,8 +1,6 @@
-"""Runs the fused CPU kernels."""
+"""Compiles a loss kernel and runs it on tensors."""
 
-import ctypes
 import dataclasses
-import functools
 import struct
 from array import array
 from collections.abc import Sequence
@@ -10,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..graph import Signature
 from . import threads
-from .graph import Signature
 from .jit import compile_function
-from .llvm_source import HEADER, Source
+from .kernel_source import HEADER, KernelSource
 
 _CHUNK = 1 << 14  # values that a thread takes at a time
 _FAILED = HEADER.index("failed")
@@ -21,8 +19,8 @@ _FAILED = HEADER.index("failed")
 
 class _Code:
     def __init__(self, signature: Signature) -> None:
-        source = Source(signature)
-        self.function = compile_function(source.text, "kernel", None, ctypes.c_void_p)
+        source = KernelSource(signature)
+        self.function = compile_function(source.function)
         self.scratch_bytes = source.scratch_bytes
 
 
@@ -36,10 +34,8 @@ class Kernel:
     def __init__(self, signature: Signature) -> None:
         program = dataclasses.replace(signature.program, moderate=True)
         self._signature, self._moderate = signature, _Code(signature._replace(program=program))
-
-    @functools.cached_property
-    def _general(self) -> _Code:
-        return _Code(self._signature)
+        # Not a `cached_property`: in Python 3.11 that holds a lock, which a fork would inherit.
+        self._general: _Code | None = None
 
     def __call__(
         self,
@@ -65,6 +61,7 @@ class Kernel:
 
         table = _run(self._moderate, entries, classes, chunks)
         if table[_FAILED]:
+            self._general = self._general or _Code(self._signature)
             table = _run(self._general, entries, classes, chunks)
         if values is not None:
             return values

@@ -1,0 +1,141 @@
+"""Writes a loss kernel: the loop that feeds tensors through a graph and stores the results.
+
+The function is ``void kernel(i64* table)``. Any number of threads may call it at once: each takes
+chunks of elements until none is left. The table holds the fields of `HEADER`, then four entries
+for each input: its address, its strides over elements and over classes, and the address of its
+gradient. It ends with a double for each chunk, the sum of its values. Outputs are contiguous.
+"""
+
+from llvmlite.ir import Value, VectorType
+
+from ..graph import Graph, Signature
+from .arrays import Array, Elements, Scratch
+from .builder import DOUBLE, I64, POINTER, TYPES, Builder, Index
+from .reductions import Sum
+from .walker import LoopingWalker
+
+# The first two count the chunks and the parts of the scratch space that threads have taken.
+# "failed" is set if an assumption of a moderate program did not hold.
+HEADER = "next_chunk", "next_scratch", "failed", "rows", "chunk", "classes", "values", "scratch"
+
+
+class KernelSource:
+    """The IR `function` of a signature, and the `scratch_bytes` of a thread for each class."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature, self._graph = signature, Graph(signature)
+        self._per_class = signature.program.formula.per_class
+        self._nodes = self._graph.schedule()
+        # A vector fills a cache line. The tensors are aligned alike and evict each other from the
+        # cache, so a line that was used only in part would have to be fetched again.
+        lanes = Scratch.LINE // self._graph.dtype.itemsize
+        self._vector = VectorType(TYPES[self._graph.dtype], lanes)
+        self._builder = Builder("kernel", POINTER)
+        self.function = self._builder.function
+        self._read_table()
+        self._take_chunks()
+        self.scratch_bytes = self._scratch.bytes_per_class
+
+    def _read_table(self) -> None:
+        b, slots = self._builder, self._signature.slots
+        size = len(HEADER) + 4 * len(slots)
+        places = [b.at(I64, self.function.args[0], i) for i in range(size + 1)]
+        self._next_chunk, next_scratch, self._failed, *fields, self._chunk_sums = places
+        self._rows, self._chunk, classes, values, scratch, *entries = (
+            b.read(I64, field) for field in fields
+        )
+        self._values = Array(TYPES[self._signature.dtype], b.inttoptr(values, POINTER), I64(1))
+        self._inputs, self._gradients = [], []
+        for i, slot in enumerate(slots):
+            address, stride, class_stride, gradient = entries[4 * i : 4 * i + 4]
+            scalar = TYPES[slot.dtype]
+            self._inputs.append(Array(scalar, b.inttoptr(address, POINTER), stride, class_stride))
+            stride = classes if i in self._per_class else I64(len(self._columns(i)))
+            self._gradients.append(Array(scalar, b.inttoptr(gradient, POINTER), stride))
+        self._scratch = Scratch(b, b.inttoptr(scratch, POINTER), self._take(next_scratch), classes)
+
+    def _take(self, counter: Value) -> Value:
+        """The next number from a counter that the threads share."""
+        return self._builder.atomic_rmw("add", counter, I64(1), "monotonic")
+
+    def _take_chunks(self) -> None:
+        b, lanes = self._builder, self._vector.count
+        self._loaded = {  # the vectors of the inputs without classes
+            i: b.convert(b.splat(b.read(x.scalar, x.address), lanes), self._vector.element)
+            for i, x in enumerate(self._inputs)
+            if self._signature.slots[i].uniform
+        }
+        take = b.append_basic_block()
+        b.branch(take)
+        b.position_at_end(take)
+        number = self._take(self._next_chunk)
+        start = b.mul(number, self._chunk)
+        with b.if_then(b.icmp_unsigned("<", start, self._rows)):
+            total = Sum(b, self._vector)
+            self._walker = LoopingWalker(b, self._vector, self._scratch, self._read_input)
+            stop = b.minimum(b.add(start, self._chunk), self._rows)
+            with b.loop(start, stop, lanes) as row:
+                self._elements = Elements(b, lanes, row, b.sub(stop, I64(1)))
+                self._compute_vector(total, b.sub(stop, row))
+            sums = total.in_float64()
+            result = b.intrinsic("vector.reduce.fadd", DOUBLE(0), sums, result=DOUBLE)
+            b.write(result, b.at(DOUBLE, self._chunk_sums, number))
+            with b.if_then(b.not_(self._walker.assumption_failed())):
+                b.branch(take)
+            b.store_atomic(I64(1), self._failed, "monotonic", 8)
+            b.store_atomic(self._rows, self._next_chunk, "monotonic", 8)  # stops the other threads
+        b.ret_void()
+
+    def _compute_vector(self, total: Sum, remaining: Value) -> None:
+        """Compute and store one vector of elements, of which so many remain in the chunk."""
+        b, graph, walker, scratch = self._builder, self._graph, self._walker, self._scratch
+        # All loads come before the arithmetic and all stores after it. They have branches, and
+        # LLVM schedules instructions only within the stretches between branches.
+        inputs = [node for node in self._nodes if node.op == "input"]
+        for i in (int(node.data) for node in inputs if node.per_class):
+            self._elements.transpose(self._inputs[i], scratch.classes, scratch.buffer(("input", i)))
+        walker.compute([node for node in inputs if not node.per_class])
+
+        walker.reduce(self._nodes)
+        by_class = {i: node for i, node in graph.gradients.items() if i in self._per_class}
+        by_element = {i: node for i, node in graph.gradients.items() if i not in by_class}
+        if by_class:
+            with walker.class_loop(list(by_class.values())) as k:
+                for i in by_class:
+                    gradient = self._gradient(i, k)
+                    b.write(gradient, scratch.entry(("gradient", i), gradient.type, k))
+        walker.compute([graph.value, *by_element.values()])
+
+        outputs = [
+            (self._gradients[i], [self._gradient(j) for j in self._columns(i)])
+            for i in by_element
+            if i == self._columns(i)[0]
+        ]
+        value = walker.value(graph.value)
+        if self._signature.total:
+            total.add(b.keep_first(value, remaining))
+        else:
+            outputs.append((self._values, [b.convert(value, self._values.scalar)]))
+        self._elements.store(outputs)
+        for i in by_class:
+            buffer = scratch.buffer(("gradient", i))
+            self._elements.transpose(self._gradients[i], scratch.classes, buffer, back=True)
+
+    def _columns(self, i: int) -> range:
+        """The inputs that are the columns of one array with input i, or else i alone."""
+        interleaved = range(self._signature.interleaved)
+        return interleaved if i in interleaved else range(i, i + 1)
+
+    def _read_input(self, i: int, k: Index) -> Value:
+        if i in self._per_class:
+            vector = VectorType(self._inputs[i].scalar, self._vector.count)
+            return self._builder.read(vector, self._scratch.entry(("input", i), vector, k))
+        if i not in self._loaded:
+            columns = self._columns(i)
+            vectors = self._elements.load(self._inputs[columns[0]], len(columns))
+            self._loaded.update(zip(columns, vectors, strict=True))
+        return self._loaded[i]
+
+    def _gradient(self, i: int, k: Index = 0) -> Value:
+        gradient = self._walker.value(self._graph.gradients[i], k)
+        return self._builder.convert(gradient, self._gradients[i].scalar)
