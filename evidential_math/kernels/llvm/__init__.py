@@ -3,7 +3,3 @@
 `walker` turns a graph into instructions. `kernel_source` writes a loss kernel around them, and
 `trainer` the training of a whole network. `jit` compiles either.
 """
-
-from .kernel import Kernel
-
-__all__ = ["Kernel"]

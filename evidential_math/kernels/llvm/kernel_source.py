@@ -24,7 +24,7 @@ class KernelSource:
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._graph = signature, Graph(signature)
-        self._per_class = signature.program.formula.per_class
+        self._per_class = signature.program.per_class
         self._nodes = self._graph.schedule()
         # A vector fills a cache line. The tensors are aligned alike and evict each other from the
         # cache, so a line that was used only in part would have to be fetched again.

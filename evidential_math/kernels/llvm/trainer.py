@@ -9,7 +9,7 @@ from llvmlite.ir import Value, VectorType
 
 from ...formulas.definition import Formula
 from ..graph import Graph, Signature, Slot
-from ..program import Program
+from ..program import Program, Summand
 from .builder import DOUBLE, FLOAT, I64, POINTER, Builder
 from .jit import compile_function
 from .products import GROUP, VECTOR, Products, Units
@@ -24,7 +24,7 @@ class Network(NamedTuple):
     Attributes:
         widths: The numbers of inputs, of units in each hidden layer, and of raw outputs.
         activations: One for each hidden layer.
-        loss: Its inputs are some parameters, the target, and λ if it has an entropy.
+        loss: Its inputs are some parameters, the target, and −λ if it has an entropy.
         outputs: For each of those parameters, its raw output, or one for each class. −1 stands
             for the constant 0.
     """
@@ -38,7 +38,7 @@ class Network(NamedTuple):
 class Trainer:
     """Machine code that trains one network in float32, by Adam with these constants.
 
-    ``train(state, powers, scratch, x, y, orders, rates, epochs, n, batch, decay, λ)`` takes the
+    ``train(state, powers, scratch, x, y, orders, rates, epochs, n, batch, decay, −λ)`` takes the
     addresses of contiguous arrays, then numbers. ``state`` has four rows of `size` floats: the
     weights and biases layer by layer, their gradient, and Adam's two moments. ``powers`` has β₁ᵗ
     and β₂ᵗ as doubles, and ``scratch`` has `scratch_size` floats. For each epoch, ``orders`` has a
@@ -51,8 +51,9 @@ class Trainer:
         self.size, self.scratch_size = source.size, source.scratch_size
 
 
-def _graph(program: Program, differentiated: int, inputs: int) -> Graph:
-    slots = tuple(Slot(torch.float32, False, i < differentiated) for i in range(inputs))
+def _graph(program: Program, differentiated: int) -> Graph:
+    """The program in float32, with the gradients of so many of its first inputs."""
+    slots = tuple(Slot(torch.float32, False, i < differentiated) for i in range(len(program.links)))
     return Graph(Signature(program, slots, torch.float32, False))
 
 
@@ -64,7 +65,7 @@ class _Source:
         self._builder = b = Builder("train", *[POINTER] * 7, *[I64] * 3, FLOAT, FLOAT)
         self.function = b.function
         self._state, self._powers, self._scratch, self._x, self._y = self.function.args[:5]
-        orders, rates, epochs, n, batch, decay, self._entropy_weight = self.function.args[5:]
+        orders, rates, epochs, n, batch, decay, self._coefficient = self.function.args[5:]
         for argument in self._state, self._powers, self._scratch:
             argument.add_attribute("noalias")
         self._lay_out_memory()
@@ -139,7 +140,7 @@ class _Source:
 
     def _activate(self, activation: Formula, units: Units, slopes: Units, groups: Value) -> None:
         """Replace the units by their activations, and store the slopes of those."""
-        b, graph = self._builder, _graph(Program(activation, (None,)), 1, 1)
+        b, graph = self._builder, _graph(Program((Summand(activation),), (None,)), 1)
         # Vectors of twice the length hide the latency of the polynomials. The last one may reach
         # into a group that is not in use, but not beyond the tile, whose number of groups is even.
         vector = VectorType(FLOAT, 2 * GROUP)
@@ -158,14 +159,12 @@ class _Source:
             return b.read(VECTOR, units.at(b, group, unit))
 
         inputs = [[read(self._units[-1], i) if i >= 0 else VECTOR(0) for i in x] for x in outputs]
-        inputs.append([read(self._targets, 0)])
-        if program.bonus is not None:
-            inputs.append([b.splat(self._entropy_weight, GROUP)])
+        inputs += [read(self._targets, 0)], [b.splat(self._coefficient, GROUP)]
         share = read(self._shares, 0)
 
         def store_gradients(moderate: bool) -> Walker:
             form = dataclasses.replace(program, moderate=moderate)
-            gradients = list(_graph(form, len(outputs), len(inputs)).gradients.values())
+            gradients = list(_graph(form, len(outputs)).gradients.values())
             walker = Walker(b, VECTOR, len(outputs[0]), lambda i, k: inputs[i][k])
             walker.compute(gradients)
             for node, units in zip(gradients, outputs, strict=True):

@@ -9,7 +9,7 @@ from ...families.closed_form import ClosedFormFamily
 from ...formulas import dirichlet
 from ...kernels.evaluate import Input
 from ...kernels.llvm.trainer import Network
-from ...kernels.program import Program
+from ...kernels.program import Program, Summand
 from ...nn import Head, likelihoods
 from ..members import Member
 from ..plan import Objective, Plan
@@ -66,4 +66,7 @@ def _loss(
     if not inputs or (formula.per_class and not (y == y.long()).all()):
         raise Unsupported("the fused engine needs one label, count or real target for each example")
     outputs = tuple(tuple(x.raw.long().flatten().tolist()) for x in inputs)
-    return Program(formula, (*(x.link for x in inputs), None), entropy), outputs
+    links = *(x.link for x in inputs), None
+    if entropy is None:
+        return Program((Summand(formula),), links), outputs
+    return Program((Summand(formula), Summand(entropy, scaled=True)), (*links, None)), outputs
