@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from typing import NamedTuple
 
 import torch
 from llvmlite.ir import Value, VectorType
@@ -12,27 +11,11 @@ from ..graph import Graph, Signature, Slot
 from ..program import Program, Summand
 from .builder import DOUBLE, FLOAT, I64, POINTER, Builder
 from .jit import compile_function
+from .network import Network
 from .products import GROUP, VECTOR, Products, Units
 from .walker import Walker
 
 _TILE = 4 * GROUP  # the examples of a batch that are taken together; their units fit the cache
-
-
-class Network(NamedTuple):
-    """A multilayer perceptron and its loss.
-
-    Attributes:
-        widths: The numbers of inputs, of units in each hidden layer, and of raw outputs.
-        activations: One for each hidden layer.
-        loss: Its inputs are some parameters, the target, and −λ if it has an entropy.
-        outputs: For each of those parameters, its raw output, or one for each class. −1 stands
-            for the constant 0.
-    """
-
-    widths: tuple[int, ...]
-    activations: tuple[Formula, ...]
-    loss: Program
-    outputs: tuple[tuple[int, ...], ...]
 
 
 class Trainer:

@@ -2,21 +2,27 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 
-from ...kernels.llvm.trainer import Network, Trainer
+from ...kernels.llvm.network import Network
 from ..members import Member
 from ..plan import Objective, Plan
 from .base import BETAS, EPSILON, adopt, require_alike
 from .network import describe
 from .order import orders
 
+if TYPE_CHECKING:
+    from ...kernels.llvm.trainer import Trainer
+
 _EXAMPLES = 1 << 17  # in one call, so that their order fits the cache and Ctrl-C is heard
 
 
 @functools.cache
-def _trainer(network: Network) -> Trainer:
+def _trainer(network: Network) -> "Trainer":
+    from ...kernels.llvm.trainer import Trainer  # llvmlite loads on first use
+
     return Trainer(network, BETAS, EPSILON)
 
 

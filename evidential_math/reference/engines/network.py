@@ -8,7 +8,7 @@ from torch import Tensor, distributions
 from ...families.closed_form import ClosedFormFamily
 from ...formulas import dirichlet
 from ...kernels.evaluate import Input
-from ...kernels.llvm.trainer import Network
+from ...kernels.llvm.network import Network
 from ...kernels.program import Program, Summand
 from ...nn import Head, likelihoods
 from ..members import Member
