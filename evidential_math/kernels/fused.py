@@ -14,7 +14,7 @@ from .fallback import Guarded
 from .graph import Signature, Slot
 from .program import Program
 
-_MODULES = {"llvm": ".cpu", "triton": ".triton.kernel"}
+_MODULES = {"llvm": ".llvm.kernel", "triton": ".triton.kernel"}
 
 
 @functools.cache
