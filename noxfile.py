@@ -72,16 +72,12 @@ def experiments(session: nox.Session) -> None:
     python(session, "-m", "evidential_math", "experiment", *(session.posargs or ["all"]))
 
 
-def _benchmark(session: nox.Session, *args: str) -> None:
-    python(session, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", ".[bench]")
-    files = map(str, sorted(Path("tests/benchmarks").glob("bench_*.py")))
-    python(session, "-m", "pytest", "-q", "--benchmark-quiet", *files, *args)
-
-
 @nox.session
 def bench(session: nox.Session) -> None:
     """Run the cases of `evidential bench` under pytest-benchmark; `-- -k TEXT` selects some."""
-    _benchmark(session, *session.posargs)
+    python(session, "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", ".[bench]")
+    files = map(str, sorted(Path("tests/benchmarks").glob("bench_*.py")))
+    python(session, "-m", "pytest", "-q", "--benchmark-quiet", *files, *session.posargs)
 
 
 @nox.session

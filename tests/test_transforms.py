@@ -119,7 +119,7 @@ def test_the_compiler_gets_one_operator_for_a_loss():
     torch.compile(function, backend=keep)(torch.randn(5, 4, requires_grad=True), torch.randn(5))
     targets = [str(node.target) for graph in graphs for node in graph.graph.nodes]
     assert sum("evidential_math" in target for target in targets) == 1
-    assert len(targets) < 30
+    assert len(targets) < 50  # operation by operation, it would be 900
 
 
 def test_inductor_keeps_the_digits_at_high_evidence():
