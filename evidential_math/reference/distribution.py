@@ -15,7 +15,7 @@ from ..families.base import Family
 from ..nn.base import require_size
 from .distances import Comparison, compare
 from .ensembles import train_ensembles
-from .plan import Plan, Simulator
+from .plan import Plan, Simulator, as_data
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,9 +120,7 @@ def bootstrap(x: Any, y: Any, *, size: int | None = None) -> Simulator:
     >>> [part.shape for part in draw(np.random.default_rng(0))]
     [torch.Size([5, 1]), torch.Size([5])]
     """
-    x, y = (
-        v.detach().cpu() if isinstance(v, Tensor) else torch.tensor(np.array(v)) for v in (x, y)
-    )
+    x, y = as_data(x).cpu(), as_data(y).cpu()
     if min(x.dim(), y.dim()) == 0 or not 0 < len(x) == len(y):
         shapes = f"{list(x.shape)} and {list(y.shape)}"
         raise ValueError(f"x and y must have one positive length, got the shapes {shapes}")

@@ -11,7 +11,7 @@ from torch import Tensor, distributions
 
 from .. import _checks
 from ..families.base import Family
-from .plan import Objective, Plan
+from .plan import Objective, Plan, as_data
 
 _DATA, _WEIGHTS, _ORDER, _NOISE = range(4)
 _GLOBAL_GENERATOR = threading.RLock()  # a Dask worker may train several shards in threads
@@ -45,7 +45,7 @@ class Member:
             raise ValueError("make_model returned a model with no parameter to train")
 
     def tensor(self, values: Any) -> Tensor:
-        x = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        x = as_data(values)
         return x.to(self.device, self.dtype if x.is_floating_point() else None)
 
     def noise(self, epoch: int) -> Any:

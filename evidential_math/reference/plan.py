@@ -19,6 +19,16 @@ Simulator = Callable[[np.random.Generator], tuple[Any, Any]]
 ENGINES = "fused", "batched", "loop"
 
 
+def as_data(values: Any) -> Tensor:
+    """A tensor without its gradient, or a copy of an array or a list in NumPy's dtype."""
+    return values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+
+
+def cosine_decay(progress: Any) -> Any:
+    """The share of the learning rate that is left, from 1 at progress 0 to 0 at progress 1."""
+    return np.cos(0.5 * np.pi * progress) ** 2
+
+
 @dataclass(frozen=True)
 class Objective:
     """One of the paper's three losses, as ``loss(prediction, y)`` with a value for each example.
@@ -134,7 +144,7 @@ class Plan:
     def _rates(self, epochs: range) -> np.ndarray:
         """The learning rate of each epoch."""
         progress = np.arange(epochs.start, epochs.stop) / self.epochs * (self.schedule == "cosine")
-        return self.learning_rate * np.cos(0.5 * np.pi * progress) ** 2
+        return self.learning_rate * cosine_decay(progress)
 
     @property
     def _recorded_epochs(self) -> list[int]:

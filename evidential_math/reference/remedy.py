@@ -19,6 +19,7 @@ from ..families.base import Family
 from ..nn.base import require_size
 from .coordinates import Coordinates, coordinates, family_of, has_spread, head_of
 from .distribution import Reference
+from .plan import as_data, cosine_decay
 from .storage import StorageError
 
 FORMAT_VERSION = 1
@@ -148,7 +149,7 @@ def distil(
     require_size("steps", steps)
     require_size("batch_size", batch_size)
     family, size = family_of(reference.samples)
-    x = inputs.detach() if isinstance(inputs, Tensor) else torch.from_numpy(np.array(inputs))
+    x = as_data(inputs)
     _checks.require_finite("inputs", x)
     kept = has_spread(family, reference.samples)
     if x.shape[:1] != kept.shape:
@@ -197,7 +198,7 @@ def _train(
     model.train()
     for step in range(steps):
         done = (step + 0.5) / steps
-        optimizer.param_groups[0]["lr"] = rate * min(10 * done, math.cos(done * math.pi / 2) ** 2)
+        optimizer.param_groups[0]["lr"] = rate * min(10 * done, float(cosine_decay(done)))
         rows = torch.randint(len(x), (batch_size,), device=x.device)
         error = weight[rows] * (last(model.network(x[rows])) - wanted[rows])
         optimizer.zero_grad()
