@@ -1,1 +1,5 @@
-"""The experiments of Jürgens et al. (2024), and the same tests on your own data."""
+"""The experiments of Jürgens et al. (2024)."""
+
+from evidential_math import _moved
+
+_moved.forward(__name__)

@@ -5,10 +5,11 @@ Run ``python tools/audit_examples.py [FOLDER]``. The reports go to that folder.
 
 import sys
 
-from evidential_math.experiments.audit import audit
 from pages import fill, markdown
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from statsmodels.datasets import randhie
+
+from evidential_math.audit.table import audit
 
 
 def main() -> None:

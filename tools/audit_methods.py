@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import torch
-from evidential_math.verification.loss_audit import audit_loss
 from pages import fill, markdown
 from rich.console import Console
 from rich.progress import track
 
 import evidential_math as em
+from evidential_math.audit.loss import audit_loss
 
 WORDS = {True: "yes", False: "no", None: "–"}
 HEAVY = "student-t:5"

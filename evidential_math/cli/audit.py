@@ -51,7 +51,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Test whether evidential uncertainty is faithful on your own table."""
-    package = load("experiments.audit")
+    package = load("audit.table")
     columns = {"categorical": categorical or (), "ignore": ignore or ()}
     weights = {"entropy_weights": entropy_weight} if entropy_weight else {}
     if save_remedy is not None and save_remedy.suffix != ".npz":  # it must not replace the table
@@ -89,6 +89,6 @@ def audit(
     found.write(out)
     if save_remedy is not None:
         found.remedy.save(save_remedy)
-    load("experiments.audit.report").announce(found.results, out, as_json)
+    load("audit.table.report").announce(found.results, out, as_json)
     if save_remedy is not None:
         typer.echo(f"Wrote {save_remedy}", err=as_json)

@@ -28,7 +28,7 @@ def audit_loss(
     as_json: Json = False,
 ) -> None:
     """Examine what your own loss rewards: a unique minimiser, a collapse, or no minimum at all."""
-    command = load("verification.loss_audit.command")
+    command = load("audit.loss.command")
     out = folder(out)
     try:
         audit = command.examine(target, family, labels=labels, alpha_min=alpha_min, seed=seed)

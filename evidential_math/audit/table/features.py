@@ -138,7 +138,7 @@ def _useless(column: pd.Series, categorical: bool) -> str | None:
 
 
 def _doubts(frame: pd.DataFrame, target: str) -> list[str]:
-    """What is used as it stands, but may not be what was meant."""
+    """Notes on cells and columns that are used as they are, but may be mistakes in the table."""
     notes = []
     for name, column in frame.items():
         if not is_numeric(column):

@@ -16,7 +16,7 @@ from evidential_math._reporting import console
 
 from . import report
 from .audit import LossAudit, audit_loss
-from .subject import LossError, told
+from .probe import LossError, told
 
 _MODULE = "_audited_loss"  # not the file's own name, which may be that of a loaded module
 

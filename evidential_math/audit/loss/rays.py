@@ -1,8 +1,9 @@
 """Looks for a ray along which a risk falls without bound.
 
-A descent cannot be relied on to find one. The inner Gamma loss with an entropy bonus λ falls by
-less than λ for each factor e of β, from so high up that it passes its local minimum only beyond
-the range of float64. So it is the slope far out that is examined, and not the value.
+A descent cannot be relied on to find one. The inner Gamma loss with an entropy bonus λ, for one,
+falls by less than λ each time β shrinks by the factor e. That is so slow that within the range of
+float64 it never gets below its local minimum. So a ray is judged by its slope far out, and not by
+the risk there.
 """
 
 from typing import NamedTuple
@@ -74,7 +75,7 @@ def search(risk: Risk, noise: Noise, best: Array, random: np.random.Generator) -
 
 
 def _follow(risk: Risk, edge: Array, way: Array, to_dirac: bool) -> Ray | bool | None:
-    """Go on until noise or overflow sets in. False if the fall ends, None if that stays unclear."""
+    """Follow a ray until noise or overflow sets in. False if the fall ends, None if unclear."""
     x = edge + 2 * DECADE * np.arange(-3, 50)[:, None] * way
     evidence = x[:, : len(risk.chart.evidence)]
     x = x[(np.abs(x).max(-1) < _FARTHEST) & (evidence.max(-1) < _MOST_EVIDENCE)]

@@ -27,15 +27,15 @@ def roughness(samples: Array) -> Array:
 
 
 class Noise:
-    """The error of a risk's gradient as a function of evidence, and the box that is searched.
+    """The rounding error of a risk's gradient at each evidence, and the range that is searched.
 
-    The box ends where the error has outgrown 1/evidence, the rate at which a risk approaches its
-    value at a Dirac delta, or where the loss stops being finite.
+    A risk approaches its value at a Dirac delta as 1/evidence. The range, ``low`` to ``high`` in
+    each coordinate, ends where the error would hide that slope or the loss stops being finite.
     """
 
     def __init__(self, risk: Risk, random: np.random.Generator) -> None:
         chart = risk.chart
-        self.scale, self._epsilon = risk.subject.scale, risk.subject.epsilon
+        self.scale, self._epsilon = risk.loss.scale, risk.loss.epsilon
         self.high = np.full(len(chart.axes), 12 * DECADE)
         self.low = -self.high
         self._errors = []
@@ -78,7 +78,7 @@ class Noise:
 
 
 def _measure(risk: Risk, chart: Chart, axis: int, random: np.random.Generator) -> Array:
-    """At each decade, the median over three points, since one may lie on a kink."""
+    """The gradient's noise at each decade: a median of three points, as one may be on a kink."""
     x = np.repeat(chart.scatter(random.uniform(2, 5, 3), random)[:, None], len(_POWERS), 1)
     x[..., axis] = DECADE * _POWERS + 0.1
     steps = 1e-3 * np.arange(_ORDER + 3)[:, None, None, None] * random.uniform(0.5, 1, x.shape)

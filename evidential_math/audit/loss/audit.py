@@ -18,8 +18,8 @@ from .charts import CHARTS, DECADE, Gaussian
 from .finding import Finding, power
 from .landscape import Landscape, Section, survey
 from .noise import Noise
+from .probe import LossError, ProbedLoss, told
 from .risk import Risk
-from .subject import LossError, Subject, told
 
 _SHORT = {"nig": em.NormalInverseGamma, "niw": em.NormalInverseWishart}
 _RANDOM = (
@@ -127,7 +127,7 @@ def audit_loss(
         random = np.random.default_rng(seed)
         law = laws.discretise(laws.named(labels, kind) if isinstance(labels, str) else labels, kind)
         chart = CHARTS[kind](kind, law, alpha_min)
-        risk = Risk(Subject(_instance(loss), chart, random), chart, law)
+        risk = Risk(ProbedLoss(_instance(loss), chart, random), chart, law)
         findings, plots = _examine(risk, random)
     setting = {
         "loss": _name(loss),
@@ -145,7 +145,7 @@ def _examine(
 ) -> tuple[dict[str, Finding], dict[str, list[dict[str, Any]]]]:
     questions = ("identifiable", "collapses", "bounded", "depends_on_n", "proper")
     plots, twins = {}, risk.chart.twins()
-    noise = None if risk.subject.random else Noise(risk, random)
+    noise = None if risk.loss.random else Noise(risk, random)
     if noise is None or noise.swamps or not _has_true_gradient(risk, noise, random):
         reason = _RANDOM if noise is None or noise.swamps else _DETACHED
         findings = dict.fromkeys(questions, Finding(None, reason, [], "Nothing was searched."))
@@ -170,7 +170,7 @@ def _examine(
 
 
 def _has_true_gradient(risk: Risk, noise: Noise, random: np.random.Generator) -> bool:
-    """Compare with central differences, at five points, since some may lie on a kink."""
+    """Whether autograd matches central differences at 3 of 5 points; some may lie on a kink."""
     x, step = risk.chart.scatter(random.uniform(3, 10, 5), random), 1e-3
     way = random.uniform(0.5, 1, x.shape) * random.choice([-1, 1], x.shape)
     ahead, behind = risk.values(x + step * way), risk.values(x - step * way)
@@ -191,7 +191,7 @@ def _searched(risk: Risk, noise: Noise, land: Landscape) -> str:
 
 
 def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]:
-    """For each kind of evidence, the lowest risk at each amount of it."""
+    """A plot for each evidence parameter: the lowest risk against that parameter's value."""
     panels = []
     for axis, name in enumerate(risk.chart.evidence):
         centre = float(np.clip(land.best[axis], 0, 3 * DECADE))

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from evidential_math.verification.loss_audit import LossError, audit_loss, laws
-from evidential_math.verification.loss_audit.charts import CHARTS
-from evidential_math.verification.loss_audit.risk import Risk
-from evidential_math.verification.loss_audit.subject import Subject
 from torch import digamma, lgamma, log
 from torch.distributions import kl_divergence
 
 import evidential_math as em
+from evidential_math.audit.loss import LossError, audit_loss, laws
+from evidential_math.audit.loss.charts import CHARTS
+from evidential_math.audit.loss.probe import ProbedLoss
+from evidential_math.audit.loss.risk import Risk
 
 ROOT = Path(__file__).parents[2]
 HEAVY = {"labels": "student-t:5"}
@@ -257,7 +257,7 @@ def test_weights_leave_the_batch_size_alone(labels):
     distribution = laws.named(labels, em.Gamma)
     law = laws.discretise(distribution, em.Gamma)
     chart = CHARTS[em.Gamma](em.Gamma, law, 0)
-    risk = Risk(Subject(loss, chart, np.random.default_rng(0)), chart, law, 100)
+    risk = Risk(ProbedLoss(loss, chart, np.random.default_rng(0)), chart, law, 100)
     sizes.clear()
     x, mean = np.log([[5.0, 2.0]]), distribution.mean.item()
     assert risk.values(x) == pytest.approx(distribution.variance.item() + mean**2 + 0.05, rel=1e-10)

@@ -46,8 +46,9 @@ class Law:
     def batches(self, size: int) -> list[tuple[float, Tensor]]:
         """Coefficients and batches of one size, whose means combine to the law's expectation.
 
-        Each batch holds as many whole copies of each label as the weight still owed allows. The
-        likeliest label fills its gaps, and a last batch of that label alone takes them back out.
+        A batch can weight a label only by a whole number of copies, so each batch covers part of
+        the weights and leaves the rest to the next. Its spare rows hold the likeliest label, and
+        a last batch of that label alone, with a negative coefficient, cancels them.
         """
         owed, mode, filled = self.weights.copy(), int(self.weights.argmax()), 0.0
         batches = []
@@ -182,7 +183,7 @@ def _vectors(law: Distribution, size: int = 50) -> Law:
     standard, root = whitened(draws)
     ranks = 400 * torch.arange(size) + torch.randint(180, 220, (4000, size))
     choices = standard[standard.norm(dim=-1).argsort()[ranks]]
-    # The choice that needs the least moving keeps the law's tails best.
+    # Of 4000 candidate sets, the one that is nearest to mean 0 and covariance I is distorted least.
     second = choices.mT @ choices / size - torch.eye(draws.shape[-1])
     chosen = choices[(choices.mean(1).square().sum(-1) + second.square().sum((1, 2))).argmin()]
     labels = draws.mean(0) + whitened(chosen)[0] @ root.T

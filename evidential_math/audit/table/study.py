@@ -44,7 +44,7 @@ class Split(NamedTuple):
 
 
 def split(rows: int, most_training: int, seed: int) -> Split:
-    """At random, and by their number alone: a quarter are held out, and 15% validate."""
+    """Split the rows at random, ignoring their values: a quarter are held out, 15% validate."""
     order = np.random.default_rng(seed).permutation(rows)
     held_out, validation = min(rows // 4, _MOST_HELD_OUT), min(rows * 3 // 20, _MOST_VALIDATION)
     test, check, rest = np.split(order, [held_out, held_out + validation])
@@ -76,7 +76,7 @@ class Study:
     device: torch.device | str
 
     def reference_epochs(self) -> int:
-        """Where a few bootstrap members do best on the validation rows."""
+        """The epoch at which a few bootstrap members do best on the validation rows."""
         if self.epochs is not None:
             return self.epochs
         x, y = self.validation
@@ -114,7 +114,7 @@ class Study:
         taught = Reference({name: x[~lost, count:] for name, x in samples.items()})
         # One thread, as for the ensembles, so that the result is the same on any number of cores.
         with one_thread(), warnings.catch_warnings():
-            # A made-up input without spread is of no interest.
+            # If the members agree at a made-up row, leaving that row out needs no warning.
             warnings.filterwarnings("ignore", r"\d+ of \d+ inputs are left out", RuntimeWarning)
             remedy = distil(taught, transfer, seed=self.seed, steps=_REMEDY_STEPS)
         held_out = {name: x[~lost, :count] for name, x in samples.items()}
@@ -156,11 +156,15 @@ class Study:
         return prediction(best, slice(count)), ensemble.epochs[best]
 
     def _transfer(self) -> Tensor:
-        """The training rows and made-up ones around them, since members differ between the rows."""
+        """The inputs at which the remedy is fitted: the training rows, and made-up rows near them.
+
+        The made-up rows show it how much the members disagree away from the training rows.
+        """
         x, rng = self.training[0], np.random.default_rng([self.seed, 1])
         start, ahead, behind = x[torch.from_numpy(rng.integers(len(x), size=(3, _TRANSFER)))]
         share = torch.from_numpy(rng.uniform(0, 0.5, (_TRANSFER, 1))).float()
-        # Repeated, so that a few real rows are not outweighed: new rows often equal them.
+        # A few real rows are repeated, or the made-up ones would outweigh them. In a table of
+        # labels or small counts, a new row often equals a training row.
         repeats = max(1, _TRANSFER // (2 * len(x)))
         return torch.cat([*[x] * repeats, start + share * (ahead - behind)])
 

@@ -1,8 +1,10 @@
 """Unconstrained coordinates for the members of each family.
 
-The first coordinates are logarithms of evidence. The others place the predictive, and stay finite
-on the way to a Dirac delta. That keeps the directions in which a risk is nearly flat apart from
-those in which it is steep. Points are NumPy arrays with the coordinates on the last axis.
+The first coordinates are the logarithms of the evidence parameters. The others set the predictive,
+and stay finite on the way to a Dirac delta. A risk is nearly flat in the first and steep in the
+others, so keeping them apart helps the search.
+
+Points are NumPy arrays with the coordinates on the last axis.
 """
 
 import itertools
@@ -53,7 +55,7 @@ class Chart:
         return [np.eye(len(self.axes))]
 
     def directions(self) -> Array:
-        """The ways out to infinity that are tried."""
+        """The directions of the rays along which the risk is followed to infinity."""
         found = [np.eye(len(self.axes)), -np.eye(len(self.axes))]
         for scales in self._scales():
             signs = np.array(list(itertools.product((-1, 0, 1), repeat=len(scales))))
@@ -76,7 +78,10 @@ class Chart:
         return float(np.linalg.norm(self.spreads(x)))
 
     def distance(self, x: Array, other: Array) -> float:
-        """The largest relative difference in a parameter; coordinates exaggerate near a bound."""
+        """The largest relative difference between the parameters of two members.
+
+        Coordinates would not do: near the bound on α they differ widely for nearly equal members.
+        """
         one, two = (self.parameters(torch.tensor(point)) for point in (x, other))
         gaps = [
             (one[name] / two[name]).log().abs().max() for name in one if name not in self.signed

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .finding import Finding
+from .probe import LossError
 from .risk import Risk
-from .subject import LossError
 
 _POWERS = range(11)
 TOLERANCE = 1e-3
@@ -18,7 +18,7 @@ _ROUNDINGS = 64 * torch.finfo(torch.float32).eps
 
 def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, Any]]:
     """The finding, and a plot of the largest disagreement at each decade."""
-    chart, subject = risk.chart, risk.subject
+    chart, loss = risk.chart, risk.loss
     axes = len(chart.evidence)
     # Each kind of evidence alone, and all together.
     raised = np.unique(np.concatenate([np.eye(axes), np.ones((1, axes))]), axis=0).repeat(2, 0)
@@ -43,10 +43,10 @@ def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, 
     )
     if broken := [row for row in rows if "failure" in row]:
         failure = f"At {broken[0]['role']}, {broken[0].pop('failure')}."
-    if subject.random and not broken:
+    if loss.random and not broken:
         summary = "All is finite, but the precisions of a random loss cannot be compared."
         return Finding(None, summary, [], searched), {}
-    wrong = [row for row in rows if row["error"] > TOLERANCE and not subject.random]
+    wrong = [row for row in rows if row["error"] > TOLERANCE and not loss.random]
     if wrong and math.isfinite(wrong[0]["error"]):
         first = wrong[0]
         summary = (
@@ -56,7 +56,7 @@ def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, 
         summary += f" {failure}" if broken else " Results at higher evidence cannot be trusted."
         return Finding(False, summary, [wrong[0], *(broken[:1] or wrong[1:][-1:])], searched), plot
     if broken:
-        return Finding(False, failure, broken[:1], searched), {} if subject.random else plot
+        return Finding(False, failure, broken[:1], searched), {} if loss.random else plot
     summary = (
         f"Values and gradients are finite, and float32 is within {max(errors):.1g} of float64."
     )
@@ -66,8 +66,8 @@ def stable(risk: Risk, random: np.random.Generator) -> tuple[Finding, dict[str, 
 def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
     """The largest relative error of float32 in the value or in one parameter's gradient.
 
-    Each is judged by its own size, so that a large penalty cannot hide the noise of another term,
-    and is forgiven what a few roundings of the inputs would do to it.
+    Each error is relative to the size of its own value or gradient, so that a large penalty cannot
+    hide the noise of another term. The change that a few roundings of the inputs cause is allowed.
     """
     rounded = {name: p.float() for name, p in risk.chart.parameters(x).items()}
     row: dict[str, Any] = {"parameters": {name: p.tolist() for name, p in rounded.items()}}
@@ -89,10 +89,11 @@ def _compare(risk: Risk, x: Tensor) -> dict[str, Any]:
     for exact, single, moved in zip(
         *results.values(), _evaluate(risk, nudged, y, torch.float64), strict=True
     ):
-        size = max(risk.subject.scale, float(exact.abs().max()))
+        size = max(risk.loss.scale, float(exact.abs().max()))
         jump = float((moved - exact).abs().max())
         gap = float((single - exact).abs().max()) / (size + jump / TOLERANCE)
-        # So large a jump is noise: a loss that casts to float32 has it in both precisions.
+        # If a tiny nudge moves the float64 result by a tenth, that result is noise too, as when the
+        # loss casts to float32 inside.
         errors.append(max(gap, jump / size) if jump > 0.1 * size else gap)
     parts = ["value", *(f"gradient in {name}" for name in rounded)]
     return row | {"error": max(errors), "part": parts[int(np.argmax(errors))]}
@@ -106,6 +107,6 @@ def _evaluate(
         name: p.to(dtype).expand(len(y), *p.shape).clone().requires_grad_()
         for name, p in parameters.items()
     }
-    mean = risk.subject(leaves, y).mean()
-    pairs = zip(risk.subject.differentiate(mean, [*leaves.values()]), leaves.values(), strict=True)
+    mean = risk.loss(leaves, y).mean()
+    pairs = zip(risk.loss.differentiate(mean, [*leaves.values()]), leaves.values(), strict=True)
     return [mean.detach().double(), *(len(y) * g.double() * p.detach() for g, p in pairs)]

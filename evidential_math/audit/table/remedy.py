@@ -10,8 +10,8 @@ import torch
 import evidential_math as em
 from evidential_math.reference import Distilled, StorageError
 
+from .features import Encoder, as_frame, is_numeric, plain
 from .reading import TableError, listed, require_columns
-from .table import Encoder, as_frame, is_numeric, plain
 from .tasks import Task
 
 FORMAT_VERSION = 1

@@ -35,14 +35,14 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(previous)
 
 
-class Subject:
+class ProbedLoss:
     """A loss, and what a few calls at moderate evidence show about it.
 
     Attributes:
         per_example: It returns one value for each example, rather than one for the batch.
         random: The same call gives different results.
         coupled: An example's gradient depends on the other examples in its batch.
-        counts: An example's share of the gradient depends on the size of the batch.
+        depends_on_size: An example's share of the gradient depends on the size of the batch.
         scale: The typical size of an example's gradient, against which "small" is measured.
         epsilon: The precision of the dtype that it returns.
     """
@@ -77,7 +77,7 @@ class Subject:
             differs(np.concatenate([x[:half], x[half:] + shift]), torch.cat([y[:half]] * 2), half)
             for shift in (-0.3, 1.0)
         )
-        self.counts = self.coupled or any(
+        self.depends_on_size = self.coupled or any(
             differs(np.tile(x, (n // size, 1)), torch.cat([y] * (n // size)))
             for n in (100, LARGEST_BATCH)
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .charts import Chart
 from .laws import Array, Law
-from .subject import LARGEST_BATCH, LossError, Subject
+from .probe import LARGEST_BATCH, LossError, ProbedLoss
 
 BATCH = 1000
 SAMPLE = 100  # the labels that stand for the law, if a loss must see them together
@@ -23,12 +23,12 @@ class Risk:
     with a fixed sample of labels. Where the loss raises or is not finite, the results are NaN.
     """
 
-    def __init__(self, subject: Subject, chart: Chart, law: Law, size: int | None = None) -> None:
-        self.subject, self.chart, self.law = subject, chart, law
-        self.size = size or (SAMPLE if subject.coupled else BATCH)
-        self._each_call = self.size if subject.counts else LARGEST_BATCH
+    def __init__(self, loss: ProbedLoss, chart: Chart, law: Law, size: int | None = None) -> None:
+        self.loss, self.chart, self.law = loss, chart, law
+        self.size = size or (SAMPLE if loss.coupled else BATCH)
+        self._each_call = self.size if loss.depends_on_size else LARGEST_BATCH
         self._labels, self._weights = law.labels, torch.from_numpy(law.weights)
-        if subject.coupled:
+        if loss.coupled:
             self._labels = law.labels[law.sample(SAMPLE).repeat(self.size // SAMPLE)]
             self._weights = torch.full((self.size,), 1 / self.size, dtype=torch.float64)
 
@@ -45,11 +45,11 @@ class Risk:
         """The coordinates of every example, and the loss of each batch of them."""
         labels, size = len(self._labels), self._each_call
         total = len(x) * labels
-        index = torch.arange(total + (-total % size if self.subject.counts else 0)) % total
+        index = torch.arange(total + (-total % size if self.loss.depends_on_size else 0)) % total
         points = torch.tensor(x)[index // labels].requires_grad_()
         parts = {name: p.split(size) for name, p in self.chart.parameters(points).items()}
         return points, [
-            self.subject({name: p[i] for name, p in parts.items()}, y)
+            self.loss({name: p[i] for name, p in parts.items()}, y)
             for i, y in enumerate(self._labels[index % labels].split(size))
         ]
 
@@ -61,30 +61,30 @@ class Risk:
         points, outputs = self._examples(x)
         sizes = [len(part) for part in points.split(self._each_call)]
         total = torch.stack([n * out.mean() for n, out in zip(sizes, outputs, strict=True)]).sum()
-        if not (self.subject.per_example or total.isfinite()):
+        if not (self.loss.per_example or total.isfinite()):
             raise LossError("the loss is not finite")
-        (each,) = self.subject.differentiate(total, [points])
-        if self.subject.per_example:  # the logarithm of a negative number has a finite gradient
+        (each,) = self.loss.differentiate(total, [points])
+        if self.loss.per_example:  # the logarithm of a negative number has a finite gradient
             each[: sum(sizes)][~torch.cat(outputs).isfinite()] = torch.nan
         return torch.stack([self._weighted(g, len(x)) for g in (each, each.abs())], 1).numpy()
 
     def _values(self, x: Array) -> Array:
-        if self.subject.per_example:
+        if self.loss.per_example:
             return self._weighted(torch.cat(self._examples(x)[1]), len(x)).numpy()
-        if self.subject.coupled:
+        if self.loss.coupled:
             return torch.stack(self._examples(x)[1]).detach().double().numpy()
         size, values = self.size, []
         batches = self.law.batches(size)
         for point in torch.tensor(x, requires_grad=True):
             shared = self.chart.parameters(point)
             parameters = {name: p.expand(size, *p.shape).contiguous() for name, p in shared.items()}
-            means = (c * self.subject(parameters, self._labels[i]).item() for c, i in batches)
+            means = (c * self.loss(parameters, self._labels[i]).item() for c, i in batches)
             values.append(sum(means))
         return np.array(values)
 
 
 def _where_defined(function: Callable[[Array], Array], x: Array, shape: tuple[int, ...]) -> Array:
-    """The function of each point, with the points at which it fails found by halving."""
+    """The function at each point, and NaN where it fails. Bisection finds those points."""
     try:
         result = function(x)
     except LossError:

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from evidential_math.experiments.audit import Remedy, TableError, audit, read_table, study
-from evidential_math.experiments.audit.conclusion import conclude
-from evidential_math.experiments.audit.networks import Networks
-from evidential_math.experiments.audit.scores import Scorer
-from evidential_math.experiments.audit.tasks import Task
 from scipy import stats
 
 import evidential_math as em
+from evidential_math.audit.table import Remedy, TableError, audit, read_table, study
+from evidential_math.audit.table.conclusion import conclude
+from evidential_math.audit.table.networks import Networks
+from evidential_math.audit.table.scores import Scorer
+from evidential_math.audit.table.tasks import Task
 from evidential_math.reference import Distilled, StorageError
 
 QUICK = {"members": 10, "epochs": 10, "entropy_weights": ()}

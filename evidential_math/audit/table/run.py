@@ -19,11 +19,11 @@ from evidential_math.reference import Objective
 from . import report
 from .cautions import cautions
 from .conclusion import Run, conclude, title
+from .features import FEWEST_ROWS, Encoder, clean, is_numeric
 from .networks import Model, Networks, perceptron
 from .remedy import Remedy
 from .scores import Scorer
 from .study import Loss, Study, remote, split
-from .table import FEWEST_ROWS, Encoder, clean, is_numeric
 from .tasks import Kind, Task, choose
 
 _PAPER_WEIGHT = 0.01

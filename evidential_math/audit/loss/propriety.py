@@ -16,13 +16,15 @@ _TRUTHS = ((2.0, 3.0), (0.7, 0.8), (12.0, 6.0))  # a Gamma's α above its bound,
 def _under(truth: Array, risk: Risk) -> Risk:
     """The risk when the labels come from the truth's predictive."""
     chart = risk.chart
-    return Risk(
-        risk.subject, chart, laws.discretise(chart.member(truth).predictive(), chart.family)
-    )
+    return Risk(risk.loss, chart, laws.discretise(chart.member(truth).predictive(), chart.family))
 
 
 def by_twins(risk: Risk, twins: Array) -> Finding:
-    """Truths that share a predictive share a risk, and only one can be its strict minimiser."""
+    """A counterexample from members that have one predictive.
+
+    Taken as the truth, each gives the same labels and so the same risk, and at most one of them
+    can be that risk's only minimiser.
+    """
     shared = _under(twins[0], risk)
     order = np.argsort(shared.values(twins))
     witness = witnesses(shared, ["the truth", "a rival"], twins[order[[-1, 0]]])
@@ -41,8 +43,9 @@ def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
     chart = risk.chart
     truths = np.log(np.array(_TRUTHS) / [1, float(chart.law.centre)])
     searched = "Three truths, with means from 0.8 to 6; each risk over the same range as above."
-    # The fixed sample of a coupled loss is too coarse to have the truth as its exact minimiser.
-    clearly = 1.0 if risk.subject.coupled else 1e-5
+    # A loss that couples its examples sees a small fixed sample of labels, whose minimiser is only
+    # near the truth.
+    clearly = 1.0 if risk.loss.coupled else 1e-5
     # Rounding error moves a minimiser too, the more so the flatter the risk is.
     clearly += 1e3 * float(noise.of_value(truths, np.zeros(len(truths))).max()) / noise.scale
     witness, confirmed = [], True

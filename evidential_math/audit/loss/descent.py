@@ -1,8 +1,8 @@
 """Minimises a risk from many starts at once, by Newton steps that need gradients only.
 
-A batch mean gives one value for each call but a gradient for each example, so one call serves all
-the starts and their Hessians. Gradients also resolve a slope long after values have rounded it
-away, and ignore a constant.
+A loss that returns a batch mean gives one value for each call, but a gradient for each example. So
+one call yields the gradients at all the starts, and at the nearby points that give their Hessians.
+A gradient also shows a slope that is too small to change the rounded value.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _ITERATIONS = 120
 
 
 class Ends(NamedTuple):
-    """Where each descent ended. ``error`` bounds that of the gradient, and is inf if unsettled."""
+    """Where each descent ended. ``error`` bounds the gradient's error; inf if not converged."""
 
     x: Array
     gradient: Array
@@ -28,10 +28,10 @@ class Ends(NamedTuple):
 
 
 def descend(risk: Risk, noise: Noise, starts: Array, held: tuple[int, ...] = ()) -> Ends:
-    """Descend within the noise's box. The coordinates ``held`` do not move.
+    """Descend between ``noise.low`` and ``noise.high``. The coordinates ``held`` do not move.
 
     Each coordinate has a radius that bounds its step, and shrinks when it oscillates. At a kink,
-    such as that of |y − γ|, this brings one coordinate to rest and leaves the others their steps.
+    such as that of |y − γ|, that stops the one coordinate and lets the others go on.
     """
     x = np.clip(starts, noise.low, noise.high)
     size = x.shape[-1]
@@ -46,7 +46,7 @@ def descend(risk: Risk, noise: Noise, starts: Array, held: tuple[int, ...] = ())
         around, magnitude = risk.gradients(x[active, None] + stencil)
         defined = np.isfinite(around).all((1, 2))
         lost, i = active[~defined], active[defined]
-        last[lost] /= 2  # go back half of the way
+        last[lost] /= 2  # the last step ended where the loss is undefined: undo half of it
         radius[lost] /= 4
         x[lost] -= last[lost]
         lost = lost[np.abs(last[lost]).max(-1) > 1e-3]

@@ -21,7 +21,7 @@ _SAME = 0.02  # the distance below which two members count as one
 
 
 class Profile(NamedTuple):
-    """Conditional minimisers, and the slope at each, which counts if it exceeds ``error``."""
+    """Minimisers with one coordinate held, and the slopes in it. Up to ``error``, a slope is 0."""
 
     x: Array
     slope: Array
@@ -39,9 +39,10 @@ class Course:
     """What the profile does along one coordinate.
 
     Attributes:
-        kind: It has a strict ``"minimum"``; is ``"flat"``; ``"runs"`` to the end of the range and
-            levels off; will turn ``"beyond"`` the range; or ``"falls"`` without levelling off.
-        x: Two points of equal risk if it is flat, or the last ones on its way out.
+        kind: The profile has a strict ``"minimum"``; is ``"flat"``; ``"runs"`` downhill to the end
+            of the searched range and levels off; heads for a minimum ``"beyond"`` that range; or
+            ``"falls"`` without levelling off.
+        x: Two points of equal risk if it is flat, or else the last points of its descent.
     """
 
     kind: Literal["minimum", "flat", "runs", "beyond", "falls", "unclear"]
@@ -51,7 +52,16 @@ class Course:
 
 @dataclass(frozen=True)
 class Landscape:
-    """The lowest point found, the courses from it, any other point as low, and the rays."""
+    """What a search has found out about a risk.
+
+    Attributes:
+        best: The lowest point found, whose risk is ``value``.
+        courses: What the profile does along each coordinate from there.
+        rival: A clearly different member of the same risk, if there is one.
+        rays: The directions in which the risk falls without bound.
+        starts: The number of descents.
+        stationary: Whether the gradient at ``best`` is 0 within its error.
+    """
 
     best: Array
     value: float
@@ -85,7 +95,7 @@ def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
 
     settled = np.isfinite(ends.error.sum(-1))
     tolerance = noise.of_value(x, values)
-    # Noise is no tie: only points that are resolved about as well as the best can rival it.
+    # A point with a much larger rounding error than the best could equal its risk by chance.
     tied = settled & (np.abs(values - values[best]) <= tolerance[best])
     tied &= tolerance <= 10 * tolerance[best]
     rival = next((p for p in x[tied] if chart.distance(p, x[best]) > NEIGHBOUR), None)
@@ -123,7 +133,11 @@ def _lowest(noise: Noise, x: Array, values: Array) -> int:
 
 
 def _courses(risk: Risk, noise: Noise, best: Array, value: float) -> list[Course]:
-    """A coordinate that leads along a valley is held from then on, so that it is found once."""
+    """The course along each coordinate.
+
+    A coordinate without a strict minimum is held while the later ones are examined. Otherwise
+    one flat valley would be reported for every coordinate that changes along it.
+    """
     courses = []
     held: list[int] = []
     inside = (noise.low + NEIGHBOUR <= best) & (best <= noise.high - NEIGHBOUR)
@@ -153,7 +167,7 @@ def _course(section: Section, best: Array) -> Course:
     if all(risk.chart.distance(point, best) < _SAME for point in whole.x):
         return Course("minimum", axis)  # the member is at its bound, whatever this coordinate is
     signs = whole.signs
-    # The level stretch around the best point lies strictly between these two stations.
+    # The nearest positions on each side of the best point where the slope is not 0: the walls.
     left = max(np.flatnonzero((positions < best[axis] - 1e-6) & (signs != 0)), default=-1)
     right = min(np.flatnonzero((positions > best[axis] + 1e-6) & (signs != 0)), default=len(signs))
     walls = [(int(i), side) for i, side in ((left, -1), (right, 1)) if 0 <= i < len(signs)]
@@ -168,7 +182,11 @@ def _course(section: Section, best: Array) -> Course:
 
 
 def _abrupt(section: Section, whole: Profile, wall: int, side: int) -> bool:
-    """Whether a slope ends at a plateau, as behind a clamp, rather than fading into the noise."""
+    """Whether the slope at position ``wall`` drops to 0 at once, as it does at a clamp.
+
+    Only then is the level stretch beside it flat. A slope that shrinks gradually until rounding
+    error hides it means that the risk is still falling there.
+    """
     inner = wall - side
     if not 0 <= inner < len(whole.x) or whole.signs[inner] != 0:
         return False
@@ -195,7 +213,7 @@ def _flat(risk: Risk, noise: Noise, best: Array, axis: int, level: Array) -> Cou
 
 
 def _way_out(risk: Risk, noise: Noise, outward: Profile, axis: int, way: int) -> Course:
-    """Tell from the last slopes that are well resolved how a descent to the edge goes on."""
+    """How a profile that falls to the end of the range goes on, by its last three clear slopes."""
     slopes = -way * outward.slope
     falling = np.flatnonzero(outward.signs == -way)
     if risk.chart.distance(outward.x[-2], outward.x[-1]) < _SAME:
@@ -211,7 +229,8 @@ def _way_out(risk: Risk, noise: Noise, outward: Profile, axis: int, way: int) ->
     if not vanished and (third > 0.8 * second or second > 0.8 * first):
         return Course("falls", axis, x)
     limit = third - (third - second) ** 2 / (third - 2 * second + first)  # Aitken's extrapolation
-    # It ignores the next power of 1/evidence, which still matters if the slope is lost early.
+    # The extrapolation ignores the term in 1/evidence², which matters if rounding error hides the
+    # slope already at low evidence.
     doubt = min(0.3, 0.01 + 50 * np.exp(-abs(x[0, axis]))) * third + outward.error[last[-1]] / 4
     if not vanished and not -doubt < limit < 0.5 * third:
         return Course("falls" if limit > 0 else "beyond", axis, x)

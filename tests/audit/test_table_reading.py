@@ -2,11 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from evidential_math.experiments.audit import TableError, read_table, reading
-from evidential_math.experiments.audit.table import Encoder, clean
-from evidential_math.experiments.audit.tasks import choose
 from sklearn import datasets
 from statsmodels.datasets import randhie
+
+from evidential_math.audit.table import TableError, read_table, reading
+from evidential_math.audit.table.features import Encoder, clean
+from evidential_math.audit.table.tasks import choose
 
 CLEAN = "size,town,label\n1520.5,Köln,NA\n-0.25,Bonn,None\n3,Köln,NA\n"
 EXPECTED = {

@@ -88,7 +88,7 @@ def read_table(
 
 def typed(text: pd.Series, decimal: str = ".", thousands: str | None = None) -> pd.Series:
     """A column of stripped text as floats if it holds numbers, or else with NaN where empty."""
-    codes, distinct = pd.factorize(text)  # most columns repeat themselves
+    codes, distinct = pd.factorize(text)  # so that each distinct word is parsed once
     words = pd.Series(distinct, dtype=object)
     plain = words
     if thousands:
@@ -204,7 +204,7 @@ def _cells(raw: pd.DataFrame, path: Any) -> pd.DataFrame:
 
 
 def _decimal(cells: pd.DataFrame, separator: str) -> str:
-    """A comma only on evidence: 1,234 alone is left for `typed` to ask about."""
+    """The decimal mark. A comma needs a number such as 0,5: for 1,234 alone, `typed` raises."""
     words = pd.Series(pd.unique(cells.head(_EVIDENCE).to_numpy().ravel()), dtype=object)
     marked, sure = {}, {}
     for mark in ",.":

@@ -2,6 +2,6 @@
 
 from .audit import LossAudit, audit_loss
 from .finding import Finding
-from .subject import LossError
+from .probe import LossError
 
 __all__ = ["Finding", "LossAudit", "LossError", "audit_loss"]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 import evidential_math as em
 
+from .features import is_numeric, labels, moments
 from .reading import TableError
-from .table import is_numeric, labels, moments
 
 Kind = Literal["classification", "regression", "counts"]
 MOST_CLASSES = 32
@@ -108,7 +108,7 @@ class Task:
         return self._at_the_mean(em.nn.PoissonHead(features, activation="exp"))
 
     def second_head(self, features: int) -> em.nn.Head:
-        """With exp, since softplus could not reach the evidence of a narrow reference in time."""
+        """The evidential head. It uses exp: softplus grows too slowly to reach high evidence."""
         if self.classes:
             return em.nn.DirichletHead(features, len(self.classes), activation="exp", lower_bound=0)
         if self.kind == "regression":

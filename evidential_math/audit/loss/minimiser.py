@@ -129,7 +129,7 @@ def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:
     searched = f"The same labels, in batches of {sizes[0]}, {sizes[1]} and {sizes[2]}."
     witness, ends, settled = [], [], True
     for size in sizes:
-        resized = Risk(risk.subject, chart, risk.law, size)
+        resized = Risk(risk.loss, chart, risk.law, size)
         # A sum over the batch has larger gradients, and larger errors with them.
         end = descend(resized, noise.times(max(1, size / risk.size)), land.best[None])
         settled &= bool(np.isfinite(end.error).all())
@@ -143,7 +143,7 @@ def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:
             f"{last:.3g} at {sizes[-1]}."
         )
         return Finding(True, summary, witness, searched)
-    if not risk.subject.counts or (settled and change < 1e-5):
+    if not risk.loss.depends_on_size or (settled and change < 1e-5):
         summary = (
             f"More observations do not reduce the uncertainty: a minimiser with the spread "
             f"{first:.3g} at {sizes[0]} observations is still one at {sizes[-1]}."
