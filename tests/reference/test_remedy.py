@@ -10,7 +10,7 @@ import evidential_math as em
 from evidential_math.reference import Distilled, Reference, StorageError, distil, remedy
 
 X = torch.linspace(0, 1, 40).unsqueeze(-1)
-SAMPLE = Path(__file__).with_name("stored") / "remedy-1.npz"
+SAMPLE = Path(__file__).parents[1] / "released/stored/remedy-1.npz"
 
 
 def truth(name, x):

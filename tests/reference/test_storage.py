@@ -58,7 +58,7 @@ def test_a_finished_run_is_only_read(tmp_path, expected):
 
 
 def test_a_run_of_format_1_opens(tmp_path, expected):
-    shutil.copytree(Path(__file__).with_name("stored") / "shards-1", tmp_path / "run")
+    shutil.copytree(Path(__file__).parents[1] / "released/stored/shards-1", tmp_path / "run")
     result, trained = resume(tmp_path)
     assert trained == 0
     torch.testing.assert_close(result.history, expected.history)
