@@ -15,6 +15,8 @@ from typing import Any
 MOVED = {
     "evidential_math.experiments.audit": "evidential_math.audit.table",
     "evidential_math.verification.loss_audit": "evidential_math.audit.loss",
+    "evidential_math.verification.models": "evidential_math.verification.families",
+    "evidential_math.verification.textbook": "evidential_math.verification.numerics.textbook",
 }
 
 

@@ -1,8 +1,9 @@
 import json
 
 import pytest
-from evidential_math.verification import accuracy, contract
+from evidential_math.verification import accuracy
 from evidential_math.verification.claim import REGISTRY, Claim, Evidence
+from evidential_math.verification.numerics import contract
 
 
 def test_verify_writes_its_results_and_a_self_contained_page(command, tmp_path):

@@ -18,9 +18,10 @@ from unittest import mock
 
 import mutmut
 import pytest
-from evidential_math.verification import accuracy, contract, search
+from evidential_math.verification import accuracy
 from evidential_math.verification.claim import REGISTRY, Settings
-from evidential_math.verification.routes import CLOSED_FORMS
+from evidential_math.verification.claims.library.closed_forms import CLOSED_FORMS
+from evidential_math.verification.numerics import contract, search
 
 from evidential_math import kernels
 
@@ -79,8 +80,8 @@ def cases_of(quantity, model, batch):
 
 def prepare(paths):
     for id in accuracy.functions():
-        (quantity, models), drawn = CLOSED_FORMS[id], []
-        search.search(drawn.append, contract.batches(quantity, models.fuzzed), 0, BATCHES)
+        (quantity, entry), drawn = CLOSED_FORMS[id], []
+        search.search(drawn.append, contract.batches(quantity, entry.fuzzed), 0, BATCHES)
         # Hypothesis starts with the simplest inputs, which show least.
         made = (case for batch in drawn[::-1] for case in cases_of(quantity, *batch))
         cases = [next(made)]

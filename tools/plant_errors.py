@@ -167,7 +167,8 @@ def plant(error: Error) -> None:
 def routes_that_catch(error: Error) -> list[str]:
     """The kinds of evidence that come out false, in the first claim that has any."""
     plant(error)
-    from evidential_math.verification import claim, runner, search
+    from evidential_math.verification import claim, runner
+    from evidential_math.verification.numerics import search
 
     search.SHRINKING_SECONDS = 0
     for selected in runner.select(error.claims):

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, distributions
 
-from . import contract, textbook
 from .claim import Panel, Settings
 from .claims import all_claims
-from .models.base import Model, Values
-from .models.dirichlet import DIRICHLET
-from .models.gamma import GAMMA
-from .models.normal_inverse_gamma import NIG
-from .oracle import Exact, oracles
-from .routes import CLOSED_FORMS
-from .search import search
+from .claims.library.closed_forms import CLOSED_FORMS
+from .families.base.model import Model, Values
+from .families.dirichlet import DIRICHLET
+from .families.gamma import GAMMA
+from .families.normal_inverse_gamma import NIG
+from .numerics import contract, textbook
+from .numerics.oracle import oracles
+from .numerics.search import search
 
 # By the largest positive parameter of q.
 REGIONS = {"up to 1": 1, "1 to 1e4": 1e4, "1e4 to 1e8": 1e8, "over 1e8": np.inf}
@@ -41,8 +41,8 @@ def _name(dtype: torch.dtype) -> str:
 def measure(id: str, settings: Settings) -> list[dict[str, Any]]:
     """One function's rows of the table, on inputs from the strategies of the contract's check."""
     all_claims()
-    (quantity, models), drawn = CLOSED_FORMS[id], []  # type: ignore[var-annotated]
-    inputs = contract.batches(quantity, models.fuzzed)
+    (quantity, entry), drawn = CLOSED_FORMS[id], []  # type: ignore[var-annotated]
+    inputs = contract.batches(quantity, entry.fuzzed)
     search(drawn.append, inputs, replace(settings, claim=id).entropy, settings.pick(6, 25, 200))
     groups, bounds = defaultdict(list), {}
     for model, batch in drawn:
@@ -153,7 +153,7 @@ def _errors(
     factors = settings.generator().uniform(0.7, 1.0, settings.pick(2, 6, 20))
     points = [dict(zip(symbols, map(float, comparison.point(c * f)), strict=True)) for f in factors]
     rows = [contract.rounded(point, model, dtype) for point in points]
-    exacts = [Exact(oracle, row | dict.fromkeys(model.sizes, 0)) for row in rows]
+    exacts = [oracle.at(row | dict.fromkeys(model.sizes, 0)) for row in rows]
     x = contract.as_tensors(model, rows, dtype, settings.device)
     results = {"evidential-math": quantity.call(model, x)[0]}
     results |= {name: rival(*(x[s] for s in symbols)) for name, rival in comparison.rivals.items()}

@@ -21,7 +21,7 @@ from torch.testing import assert_close
 import evidential_math as em
 
 from . import strategies
-from .search import search
+from .numerics.search import search
 
 __all__ = ["LAWS", "Subject", "Symmetry", "check"]
 
@@ -84,17 +84,17 @@ class _Case:
         yield "entropy", q.entropy()
 
     def tolerances(self) -> dict[str, Tensor]:
-        """How far two results may differ if each meets the accuracy contract."""
         leaves = self.map(lambda x: x.clone().requires_grad_())
-        found = {}
-        for name, value in self.results(self.build(leaves), self.y):
-            slopes = torch.autograd.grad(
-                value.sum(), list(leaves.values()), retain_graph=True, materialize_grads=True
-            )
-            pairs = zip(leaves.values(), slopes, strict=True)
-            scale = sum((x * g).abs().reshape(len(x), -1).sum(1) for x, g in pairs)
-            found[name] = 64 * 2.0**-52 * (1 + value.abs() + scale).detach()
-        return found
+        results = self.results(self.build(leaves), self.y)
+        return {name: tolerance(value, list(leaves.values())) for name, value in results}
+
+
+def tolerance(value: Tensor, leaves: list[Tensor]) -> Tensor:
+    """How far two float64 results [batch] may differ if each meets the accuracy contract."""
+    slopes = torch.autograd.grad(value.sum(), leaves, retain_graph=True, materialize_grads=True)
+    pairs = zip(leaves, slopes, strict=True)
+    scale = sum((x * g).abs().reshape(len(x), -1).sum(1) for x, g in pairs)
+    return 64 * 2.0**-52 * (1 + value.abs() + scale).detach()
 
 
 def _require(holds: Tensor | bool, message: str) -> None:

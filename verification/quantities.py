@@ -12,9 +12,8 @@ from torch.distributions import kl_divergence
 
 import evidential_math as em
 
-from .algebra import Expr
-from .models.base import Array, Model, Role, Values
-from .models.integrals import coefficients
+from .families.base.model import Array, Model, Role, Values
+from .proof.algebra import Expr
 
 strength = sp.Symbol("lambda", positive=True)
 
@@ -37,8 +36,12 @@ class Trial:
         return self.model.logpdf(self.of(role), self.theta)
 
     def targets(self, role: Role) -> list[tuple[float, Any]]:
-        pairs = self.model.targets(role)
-        return [(float(weight.subs(self.values)), self.values.get(y, y)) for weight, y in pairs]
+        """The weight and the value of each observation in a role."""
+
+        def value(y: Any) -> Any:
+            return tuple(map(value, y)) if isinstance(y, tuple) else self.values.get(y, y)
+
+        return [(float(w.subs(self.values)), value(y)) for w, y in self.model.targets(role)]
 
     def at(self, expr: Expr, theta: Array) -> Array:
         """A function of θ at each draw."""
@@ -67,8 +70,8 @@ class Quantity:
         estimate: Its Monte Carlo estimates.
         formula: Its definition, in LaTeX.
         regularised: Whether it takes λ.
-        floorless: The parts that the contract holds to a relative error, for a family's name.
-        exists: Where a family's result is finite, as an expression that is positive there.
+        floorless: For a model, the parts whose scale in the contract has no floor of 1.
+        moments: It is finite only where the moments of θ of this order are.
         nonnegative: Whether a negative result is an error, however small.
         relative: A bound, in eps, on the relative error of the value, in place of the contract's.
         applies: Whether a family has it, if the family has all its roles.
@@ -83,20 +86,19 @@ class Quantity:
     formula: str
     regularised: bool = False
     floorless: Callable[[Model], tuple[Literal["value", "gradient"], ...]] = lambda model: ()
-    exists: Callable[[Model], Expr] = lambda model: sp.S.One
+    moments: int = 0
     nonnegative: bool = False
     relative: float | None = None
     applies: Callable[[Model], bool] = lambda model: True
+
+    def exists(self, model: Model, values: Values) -> bool:
+        """Whether it is finite at a point."""
+        return not self.moments or bool(model.moment_margin(self.moments).xreplace(values) > 0)
 
     def symbols(self, model: Model) -> list[Expr]:
         """Its real inputs."""
         roles: tuple[Role, ...] = ("q", *self.roles)
         return [s for role in roles for s in model.symbols[role]] + [strength] * self.regularised
-
-
-def alpha_above(bound: int) -> Callable[[Model], Expr]:
-    """The NIG's moments exist only for large enough α."""
-    return lambda model: model.symbols["q"][2] - bound if model.name == "nig" else sp.S.One
 
 
 def derive_entropy(model: Model) -> Expr:
@@ -170,7 +172,7 @@ def _loss(position: str, base: str, role: Role, regularised: bool = False) -> Qu
         formula + r" - \lambda H(q)" * regularised,
         regularised=regularised,
         floorless=floorless,
-        exists=alpha_above(1) if (position, base) == ("outer", "squared") else lambda _: sp.S.One,
+        moments=int((position, base) == ("outer", "squared")),
         nonnegative=base == "squared",
     )
 
@@ -185,18 +187,9 @@ def _normalisation(trial: Trial, _: list[float]) -> list[tuple[Array, float]]:
     return [(np.exp(log_density.numpy(force=True) - model.logpdf(trial.of("other"), theta)), 1.0)]
 
 
-def match_kernel(model: Model, log_kernel: Expr) -> list[Expr]:
-    """The parameters of the member whose log-density is the given one, up to a constant."""
-    unknown = [sp.Dummy(real=True) for _ in model.symbols["q"]]
-    gap = model.log_kernel(unknown) - log_kernel
-    equations = coefficients(gap, list(model.statistics), list(model.symbols["theta"]))[1:]
-    (solution,) = sp.solve(equations, unknown, dict=True, simplify=False)
-    return [solution[x] for x in unknown]
-
-
 def _derive_posterior(model: Model) -> list[Expr]:
     likelihood = sp.Add(*[model.log_likelihood(y) for _, y in model.targets("data")])
-    return match_kernel(model, model.log_kernel(model.symbols["q"]) + likelihood)
+    return model.match_kernel(model.log_kernel(model.symbols["q"]) + likelihood)
 
 
 def _posterior(trial: Trial, parameters: list[float]) -> list[tuple[Array, float]]:
@@ -226,7 +219,7 @@ QUANTITIES: list[Quantity] = [
         lambda model, x: model.components(model.argument("q", x).mean, x),
         lambda trial, means: zip(trial.theta.T, means, strict=True),
         r"\mathbb{E}\,\theta",
-        exists=alpha_above(1),
+        moments=1,
     ),
     Quantity(
         "variance",
@@ -236,7 +229,7 @@ QUANTITIES: list[Quantity] = [
         lambda model, x: model.components(model.argument("q", x).variance, x),
         lambda trial, results: zip((trial.theta - trial.twin).T ** 2 / 2, results, strict=True),
         r"\mathbb{E}\,\theta^2 - (\mathbb{E}\,\theta)^2",
-        exists=alpha_above(2),
+        moments=2,
         nonnegative=True,
     ),
     Quantity(

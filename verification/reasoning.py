@@ -10,11 +10,13 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
-from .algebra import Expr, is_zero, normalise, simplest
+import evidential_math as em
+
 from .claim import Evidence, Panel
-from .models.base import Array, Model, Values
+from .families.base.model import Array, Model, Values
+from .proof.algebra import Expr, is_zero, normalise, simplest
+from .proof.symbolic import agrees_at
 from .quantities import derive_entropy, derive_loss
-from .symbolic import agrees_at
 
 entropy = functools.cache(derive_entropy)
 
@@ -96,6 +98,16 @@ def minimise(
     options = {"ftol": 0, "gtol": 1e-13, "maxiter": 500}
     bounds = bounds or [(-40, 40)] * len(start)
     function = with_gradient(objective)
-    for _ in range(3):  # a restart discards curvature estimates that a long valley has outdated
+    for _ in range(
+        3
+    ):  # in a long valley the curvature estimate goes stale, and a restart resets it
         start = optimize.minimize(function, start, jac=True, bounds=bounds, options=options).x
     return double(start)
+
+
+def parameters(q: em.Family) -> Tensor:
+    return torch.cat([getattr(q, name).reshape(-1) for name in q.arg_constraints])
+
+
+def show(q: em.Family) -> str:
+    return "(" + ", ".join(f"{x:.6g}" for x in parameters(q)) + ")"

@@ -7,8 +7,8 @@ from typing import Any
 
 from evidential_math._reporting import results as files
 
-from . import monte_carlo
 from .claim import Settings
+from .numerics import monte_carlo
 from .runner import Result
 
 

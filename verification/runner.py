@@ -91,7 +91,7 @@ def spread(
     function: Callable[[str, Settings], T], ids: Sequence[str], settings: Settings
 ) -> Iterator[T]:
     """A function's result for each id, from all cores, in the order in which they finish."""
-    # A worker takes seconds to start, which only a good many tasks repay.
+    # A worker takes seconds to start, so there is at most one for every eight tasks.
     workers = max(1, min(joblib.cpu_count(), len(ids) // 8))
     parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
     return parallel(joblib.delayed(function)(id, settings) for id in ids)

@@ -10,7 +10,7 @@ import evidential_math as em
 
 
 def test_every_method_is_verified():
-    from evidential_math.verification.claims.methods import OBJECTIVES
+    from evidential_math.verification.claims.library.methods import OBJECTIVES
 
     names = set(em.methods.__all__) - {"Method", "fuse"}
     assert len(names) >= 18

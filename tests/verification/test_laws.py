@@ -85,7 +85,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("law", laws.LAWS)
 def test_each_law_catches_its_fault(law, monkeypatch):
-    monkeypatch.setattr("evidential_math.verification.search.SHRINKING_SECONDS", 0)
+    monkeypatch.setattr("evidential_math.verification.numerics.search.SHRINKING_SECONDS", 0)
     with pytest.raises(AssertionError, match=f"Faulty breaks the law '{law}' at"):
         laws.check(subject(type("Faulty", (NormalMean,), FAULTS[law])), [law])
 

@@ -8,8 +8,8 @@ from ..claim import REGISTRY, Claim
 
 def all_claims() -> list[Claim]:
     """Every claim: the theorems, the rest of the paper, and then the library's own."""
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(module.name)
     groups = ("theorem", "section", "appendix", "extension", "closed-form")
 
     def position(claim: Claim) -> tuple[int, str]:

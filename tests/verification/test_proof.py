@@ -1,0 +1,49 @@
+"""Exact algebra and symbolic execution, on inputs whose answer is known."""
+
+import pytest
+import sympy as sp
+import torch
+from evidential_math.verification import reasoning
+from evidential_math.verification.proof import symbolic
+from evidential_math.verification.proof.algebra import is_zero
+from evidential_math.verification.proof.execution import SymbolicExecution, Unsupported
+
+x, y = sp.symbols("x y", positive=True)
+
+
+@pytest.mark.parametrize(
+    "zero",
+    [
+        sp.loggamma(x + 2) - sp.loggamma(x) - sp.log(x**2 + x),
+        sp.digamma(x + y) - sp.digamma(x + y - 1) - 1 / (x + y - 1),
+        sp.trigamma(x) - sp.trigamma(x + 1) - 1 / x**2,
+        sp.log(1 + y / (2 * x)) + sp.log(6 * x) - sp.log(6 * x + 3 * y),
+        (x**2 - y**2) / (x - y) - x - y,
+    ],
+)
+def test_identities_reduce_to_zero_and_near_misses_do_not(zero):
+    assert is_zero(zero)
+    assert not is_zero(zero + sp.Rational(1, 10**60) / (1 + x))
+
+
+def test_an_identity_beyond_the_rules_is_not_called_a_proof():
+    duplication = 2 * sp.digamma(2 * x) - sp.digamma(x) - sp.digamma(x + sp.S.Half) - 2 * sp.log(2)
+    assert reasoning.identity("Legendre's", duplication).holds is None
+    found = symbolic.compare([("it", duplication, {x: 1.3})], "Legendre's")
+    assert (found.kind, found.holds) == ("high-precision", True)
+    assert reasoning.positive("It", x - y).holds is None
+
+
+def test_symbolic_execution_follows_views_branches_and_the_backward_pass():
+    execution, t = (
+        SymbolicExecution(),
+        torch.tensor([2.0, 3.0], dtype=torch.float64, requires_grad=True),
+    )
+    execution.write(t, [x, y])
+    with execution.following():
+        value = torch.where(t > 2.5, t.log(), t.flip(0) / t).sum()
+        (gradient,) = torch.autograd.grad(value, t)
+        with pytest.raises(Unsupported, match="sin"):
+            t.sin()
+    assert execution.read(value) == y / x + sp.log(y)
+    assert list(execution.read(gradient)) == [-y / x**2, 1 / x + 1 / y]

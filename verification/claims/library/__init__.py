@@ -1,0 +1,1 @@
+"""The claims that the library computes what it says."""

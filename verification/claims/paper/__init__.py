@@ -1,0 +1,1 @@
+"""The statements of Jürgens et al. (2024), and what follows from them."""

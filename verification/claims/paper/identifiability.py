@@ -1,0 +1,260 @@
+"""Theorem 3.2: the inner loss cannot identify epistemic uncertainty."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import sympy as sp
+import torch
+from scipy import stats
+from torch import Tensor
+
+import evidential_math as em
+
+from ...claim import Amendment, Evidence, Settings, claim
+from ...families.dirichlet import DIRICHLET
+from ...families.gamma import GAMMA
+from ...families.normal_inverse_gamma import NIG, alpha, beta, gamma, mu, nu, nu0, y
+from ...families.normal_inverse_wishart import NIW
+from ...proof.algebra import normalise
+from ...reasoning import curves, double, identity, loss, negated, numerical, positive
+
+c = sp.Symbol("c", positive=True)
+PLACE = "Theorem 3.2"
+
+
+def _same_predictive(first: em.Family, second: em.Family, ys: Tensor, pair: str) -> Evidence:
+    gap = (first.predictive().log_prob(ys) - second.predictive().log_prob(ys)).abs().max()
+    one, two = first.entropy(), second.entropy()
+    summary = (
+        f"Witness pair {pair}: the library's predictive log-probabilities differ by at most "
+        f"{gap:.1g}, and the entropies are {one:.4g} and {two:.4g}."
+    )
+    return numerical(gap < 1e-13 and abs(one - two) > 0.1, summary, gap=gap)
+
+
+def _fisher_rank(
+    family: Callable[..., em.Family],
+    parameters: Sequence[float],
+    ys: Tensor,
+    steps: Tensor,
+    rank: int,
+) -> Evidence:
+    """That the predictive's Fisher matrix, as a sum over a grid of y, has a given rank."""
+    x = double(parameters).expand(len(ys), -1).clone().requires_grad_()
+    log_prob = family(*x.unbind(-1)).predictive().log_prob(ys)
+    (scores,) = torch.autograd.grad(log_prob.sum(), x)
+    eigenvalues = torch.linalg.eigvalsh(scores.T * (log_prob.detach().exp() * steps) @ scores)
+    found = int((eigenvalues > 1e-10 * eigenvalues[-1]).sum())
+    listed = ", ".join(f"{e:.3g}" for e in eigenvalues)
+    summary = (
+        f"The Fisher matrix of the predictive of {family.__name__}{tuple(parameters)} should have "
+        f"rank {rank} of {len(parameters)}; its eigenvalues are {listed}."
+    )
+    return numerical(found == rank, summary, rank=found)
+
+
+def _nig_rank(rank: int) -> Evidence:
+    t = torch.linspace(-12, 12, 2001, dtype=torch.float64)
+    return _fisher_rank(
+        em.NormalInverseGamma, (0, 1, 2, 1), t.sinh(), t.cosh() * (t[1] - t[0]), rank
+    )
+
+
+@claim(
+    "theorem-3.2.dirichlet",
+    PLACE,
+    "The concentrations m and c·m give one predictive, while the mutual information sweeps the "
+    "whole interval from 0 to the predictive's entropy.",
+    formula=(
+        r"p(y \mid c\,m) = p(y \mid m), \quad I(c\,m) \to H(p)\ (c \to 0), \quad I(c\,m) \to "
+        r"0\ (c \to \infty)"
+    ),
+)
+def dirichlet(settings: Settings) -> Iterator[Evidence]:
+    def change(position: str) -> list[sp.Expr]:
+        losses = [(loss(m, position), m.symbols["q"]) for m in DIRICHLET.values()]
+        return [f.xreplace({a: c * a for a in q}) - f for f, q in losses]
+
+    summary = "Scaling m by c leaves the derived {} loss unchanged, for K = 2, 3 and 4"
+    yield identity(summary.format("inner"), *change("inner"))
+    yield identity(summary.format("outer"), *change("outer")).as_control()
+
+    model = DIRICHLET[3]
+    total = -sp.Add(*[p * sp.log(p) for p in map(model.expectation, model.theta)])
+    information = total + sum(model.expectation(x * sp.log(x)) for x in model.theta)
+    ray = {a: c * share for a, share in zip(model.symbols["q"], (2, 3, 5), strict=True)}
+    information, total = sp.expand(information.xreplace(ray)), normalise(total.xreplace(ray))
+    # ψ(x) − ln x vanishes as x grows, which SymPy's own limit does not use reliably.
+    ends = [
+        information.subs(c, 0),
+        sp.limit(information.replace(sp.polygamma, lambda _, x: sp.log(x)), c, sp.oo),
+    ]
+    summary = "Along c·(2, 3, 5) the derived mutual information is continuous, from H(p) to 0"
+    yield identity(summary, ends[0] - total, ends[1])
+
+    m, labels = double([2, 3, 5]), torch.arange(3)
+    pair = "(0.2, 0.3, 0.5) and (200, 300, 500)"
+    yield _same_predictive(em.Dirichlet(m / 10), em.Dirichlet(m * 100), labels, pair)
+    scales = torch.logspace(-4, 4, 33, dtype=torch.float64)
+    losses = em.inner_loss(
+        em.Dirichlet(scales[:, None] * m), labels[:1].expand(33), reduction="none"
+    )
+    at_scale = sp.lambdify(c, information, "mpmath")
+    plot = curves(
+        "scale c of the concentrations (2, 3, 5)",
+        "nats",
+        scales,
+        "x",
+        inner_loss=losses,
+        mutual_information=[at_scale(x) for x in scales.tolist()],
+    )
+    spread = losses.max() - losses.min()
+    summary = f"Over eight decades of c, the library's inner loss varies by {spread:.1g}."
+    yield numerical(spread < 1e-14, summary, plot)
+
+
+@claim(
+    "theorem-3.2.nig",
+    PLACE,
+    "All (ν, β) with the same β(1 + ν)/ν give one predictive, while Var μ sweeps an interval.",
+    formula=(
+        r"\frac{\beta(1+\nu)}{\nu} = C \;\Rightarrow\; \mathrm{Var}\,\mu = "
+        r"\frac{C}{(\alpha-1)(1+\nu)}"
+    ),
+)
+def nig(settings: Settings) -> Iterator[Evidence]:
+    inner, valley = loss(NIG, "inner"), {beta: c * nu / (1 + nu)}
+    summary = "With {} fixed, the derived inner loss does not depend on ν"
+    on_valley = inner.xreplace(valley)
+    yield identity(summary.format("β(1 + ν)/ν"), on_valley - on_valley.xreplace({nu: nu0}))
+    yield identity(summary.format("β"), inner - inner.xreplace({nu: nu0})).as_control()
+    variance = NIG.expectation((mu - gamma) ** 2).xreplace(valley)
+    summary = "There, Var μ falls from C/(α − 1) to 0 as ν grows"
+    yield identity(summary, variance - c / ((alpha - 1) * (1 + nu)))
+
+    first, second = (em.NormalInverseGamma(*double(x)) for x in ((0, 1, 2, 1), (0, 7, 2, 1.75)))
+    yield _same_predictive(
+        first, second, double([-30, -1, 0, 2.5]), "(0, 1, 2, 1) and (0, 7, 2, 1.75)"
+    )
+    yield _nig_rank(3)
+    nus = torch.logspace(-3, 3, 25, dtype=torch.float64)
+    q = em.NormalInverseGamma(0, nus, 2, 2 * nus / (1 + nus))
+    losses = em.inner_loss(q, torch.ones_like(nus), reduction="none")
+    plot = curves(
+        "ν, with β(1 + ν)/ν = 2 and α = 2",
+        "",
+        nus,
+        "x",
+        inner_loss=losses,
+        variance_of_μ=q.variance[:, 0],
+    )
+    spread = losses.max() - losses.min()
+    yield numerical(
+        spread < 1e-14, f"Along the valley the library's loss varies by {spread:.1g}.", plot
+    )
+
+
+def _count_moments() -> tuple[sp.Expr, sp.Expr]:
+    """The predictive's mean and variance, by the law of total variance for a Poisson count."""
+    (theta,) = GAMMA.symbols["theta"]
+    mean = GAMMA.expectation(theta)
+    return mean, mean + GAMMA.expectation(theta**2) - mean**2
+
+
+@claim(
+    "theorem-3.2.gamma",
+    PLACE,
+    "The negative binomial predictive determines the Gamma distribution.",
+    formula=(
+        r"\beta = \frac{\mathbb{E}\,y}{\mathrm{Var}\,y - \mathbb{E}\,y}, \quad \alpha = "
+        r"\beta\,\mathbb{E}\,y"
+    ),
+)
+def gamma_is_identified(settings: Settings) -> Iterator[Evidence]:
+    (shape, rate), (mean, variance) = GAMMA.symbols["q"], _count_moments()
+    recovered = mean / (variance - mean)
+    summary = "The predictive's mean and variance give back α and β"
+    yield identity(summary, recovered - rate, recovered * mean - shape)
+    counts = torch.arange(200, dtype=torch.float64)
+    yield _fisher_rank(em.Gamma, (3, 2), counts, torch.ones_like(counts), 2)
+    yield _nig_rank(4).as_control()
+
+
+@claim(
+    "theorem-3.2.codomains",
+    PLACE,
+    "The predictives are exactly the categorical distributions for the Dirichlet, and include all "
+    "Gaussians for the NIG and all Poisson distributions for the Gamma.",
+    expected="qualified",
+    formula=r"\mathcal{C}_1 = \mathcal{C}_J, \quad \mathcal{C}_1 \subset \mathcal{C}_J",
+    amendment=Amendment(
+        "condition",
+        "This holds for the open simplex, and for the Gaussian and the Poisson distribution as "
+        "limits, which no finite parameters reach.",
+    ),
+)
+def codomains(settings: Settings) -> Iterator[Evidence]:
+    model = DIRICHLET[3]
+    probabilities = [model.expectation(x) for x in model.theta]
+    yield negated(positive("No Dirichlet predicts a class with probability 0", *probabilities))
+    mean, variance = _count_moments()
+    yield negated(
+        positive("A count's variance always exceeds its mean, unlike Poisson's", variance - mean)
+    )
+    curvature = sp.limit(sp.factor(normalise(loss(NIG, "inner")).diff(y, 2)), y, sp.oo)
+    summary = (
+        "The curvature of the NIG's log-predictive tends to 0 in the tails; a "
+        "Gaussian's is constant"
+    )
+    yield negated(identity(summary, curvature))
+
+    p = model.symbols["q"]
+    summary = "Any p in the open simplex is the predictive of m = p"
+    yield identity(
+        summary, *(q - a / sum(p) for q, a in zip(probabilities, p, strict=True))
+    ).for_amendment()
+    ys = torch.arange(8, dtype=torch.float64)
+    limits = stats.norm.logpdf(ys, 1, 2), stats.poisson.logpmf(ys, 3)
+
+    def distance(n: Tensor, limits: Sequence[np.ndarray]) -> float:
+        members = em.NormalInverseGamma(1, n, n, 4 * n), em.Gamma(3 * n, n)
+        pairs = zip(members, limits, strict=True)
+        return max(np.abs(q.predictive().log_prob(ys).numpy() - f).max() for q, f in pairs)
+
+    summary = "At evidence 1e12 the log-predictives are within {:.1g} of those of {}."
+    gap = distance(double(1e12), limits)
+    yield numerical(gap < 1e-10, summary.format(gap, "N(1, 4) and Poisson(3)")).for_amendment()
+    gap = distance(double(1e12), (stats.norm.logpdf(ys, 1, 2.1), limits[1]))
+    yield numerical(gap < 1e-10, summary.format(gap, "N(1, 4.41) and Poisson(3)")).as_control()
+
+
+@claim(
+    "extension.niw",
+    "Beyond the paper: Theorem 3.2 for vectors",
+    "All (κ, Ψ) with the same Ψ(1 + κ)/κ give one predictive, while Cov μ sweeps an interval.",
+    formula=r"\frac{\Psi(1+\kappa)}{\kappa} = C \;\Rightarrow\;"
+    r" \mathrm{Cov}\,\mu = \frac{C}{(v-D-1)(1+\kappa)}",
+)
+def niw(settings: Settings) -> Iterator[Evidence]:
+    m, _, kappa, df, *entries = NIW.symbols["q"]
+    kappa0, fixed = NIW.symbols["other"][2], NIW.symbols["other"][4:]
+    along = {x: c * kappa / (1 + kappa) for x, c in zip(entries, fixed, strict=True)}
+    at = dict(zip((*entries, *fixed), (2.0, 0.5, 1.0) * 2, strict=True))  # positive definite
+    inner, summary = loss(NIW, "inner"), "At D = 2 and fixed {}, the derived ln p(y) is free of κ"
+    on_valley = inner.xreplace(along)
+    change = on_valley - on_valley.xreplace({kappa: kappa0})
+    yield identity(summary.format("Ψ(1 + κ)/κ"), change, at=at)
+    yield identity(summary.format("Ψ"), inner - inner.xreplace({kappa: kappa0}), at=at).as_control()
+    variance = NIW.expectation((NIW.symbols["theta"][0] - m) ** 2).xreplace(along)
+    summary = "There, Var μ₁ falls from C₁₁/(v − 3) to 0 as κ grows"
+    yield identity(summary, variance - fixed[0] / ((df - 3) * (1 + kappa)), at=at)
+
+    rng, kappas = settings.generator(), torch.logspace(-3, 3, 25, dtype=torch.float64)
+    root, y = double(rng.normal(size=(5, 12))), double(rng.normal(size=5))
+    scale = root @ root.T * (kappas / (1 + kappas))[:, None, None]
+    q = em.NormalInverseWishart(torch.zeros_like(y), kappas, 9, scale)
+    losses = -q.predictive().log_prob(y)
+    label, spread = "κ, with Ψ(1 + κ)/κ fixed and D = 5", losses.max() - losses.min()
+    plot = curves(label, "", kappas, "x", inner_loss=losses, variance_of_μ1=q.variance[:, 0, 0])
+    summary = f"Along the valley at D = 5 the library's loss varies by {spread:.1g}."
+    yield numerical(spread < 1e-13, summary, plot)

@@ -1,0 +1,1 @@
+"""The classes that a family's file is written with."""

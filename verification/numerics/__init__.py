@@ -1,0 +1,1 @@
+"""Numerical checks: the mpmath oracle, the accuracy contract, Monte Carlo and search."""

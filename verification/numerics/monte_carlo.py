@@ -1,0 +1,65 @@
+"""Compares closed forms with averages of draws, at a known false-alarm rate."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy import stats
+
+from ..claim import Evidence, Settings
+from ..families.base.model import Array, Model, Values
+from ..quantities import Quantity, Trial, strength
+from .contract import as_tensors
+
+# The chance that one comparison fails on correct code, as far as a mean of many draws is Gaussian.
+# A run reports this times its number of comparisons, which bounds the chance of any false alarm.
+FALSE_ALARM_RATE = 1e-6
+THRESHOLD = float(stats.norm.isf(FALSE_ALARM_RATE / 2))
+POWER = 0.99
+
+
+def draws(settings: Settings) -> int:
+    return settings.pick(50_000, 400_000, 4_000_000)
+
+
+def compare(estimates: Iterable[tuple[Array, float]], subject: str) -> Evidence:
+    """Evidence that each set of independent draws has the mean that stands beside it."""
+    scores, errors, n = [], [], 0
+    for sample, claimed in estimates:
+        n = len(sample)
+        errors.append(sample.std(ddof=1) / np.sqrt(n))
+        scores.append(abs(sample.mean() - claimed) / errors[-1])
+    worst, detectable = np.max(scores), (THRESHOLD + stats.norm.ppf(POWER)) * np.array(errors)
+    summary = (
+        f"{subject}: the worst of {len(scores)} means of {n:,} draws is {worst:.2g} standard "
+        f"errors off, with {THRESHOLD:.1f} allowed. An error of {detectable.max():.2g} in any of "
+        f"them would be detected with probability {POWER}."
+    )
+    figures = {"comparisons": len(scores), "worst_z": worst, "detectable_error": detectable.max()}
+    return Evidence("monte-carlo", worst <= THRESHOLD, summary, figures=figures)
+
+
+def trials(model: Model, settings: Settings) -> Iterable[Trial]:
+    rng = settings.generator()
+    for example in model.examples:
+        values = {strength: 0.3}
+        for role, numbers in example.items():
+            values |= zip(model.symbols[role], numbers, strict=True)
+        theta, twin = (model.sample(example["q"], rng, draws(settings)) for _ in range(2))
+        values |= zip(model.symbols["theta"], theta[0], strict=True)
+        yield Trial(model, values, theta, twin, rng, settings.device)
+
+
+def check(quantity: Quantity, model: Model, settings: Settings) -> Evidence:
+    def leaves(trial: Trial) -> Values:
+        """With gradients, so that the kernel is the one that the contract's check compiles."""
+        return as_tensors(model, [trial.values], torch.float64, trial.device)
+
+    estimates = (
+        estimate
+        for trial in trials(model, settings)
+        for estimate in quantity.estimate(
+            trial, [x.item() for x in quantity.call(model, leaves(trial))]
+        )
+    )
+    return compare(estimates, "Against NumPy's samplers and SciPy's densities")

@@ -1,0 +1,114 @@
+"""Exact values, gradients and condition scales, from a derivation evaluated with mpmath."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy as sp
+from mpmath import mp
+
+from ..families.base.model import Model, Values
+from ..proof.algebra import Expr
+from ..quantities import Quantity
+
+
+@functools.cache
+def derivation(quantity: Quantity, model: Model) -> tuple[Expr, ...]:
+    return tuple(quantity.derive(model))
+
+
+@functools.lru_cache(maxsize=256)
+def _polygamma(order: int, x: Any, precision: int) -> Any:
+    return mp.psi(order, x)
+
+
+def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
+    """A function that evaluates the expressions in mpmath, at its current precision."""
+    special = {
+        "polygamma": lambda order, x: _polygamma(order, x, mp.prec),
+        # `normalise` drops the signs of a logarithm's factors.
+        "log": lambda x: mp.log(abs(x)),
+    }
+    return sp.lambdify(
+        symbols, list(expressions), [special, "mpmath"], cse=True, dummify=True, docstring_limit=0
+    )
+
+
+def digits_for(point: Sequence[Any]) -> int:
+    """The precision for a textbook form, which cancels about twice the digits that inputs span."""
+    sizes = [0.0, *(float(mp.log10(abs(x))) for x in point if x)]
+    return 60 + 2 * math.ceil(max(sizes) - min(sizes))
+
+
+class Exact:
+    """A function's exact results at one point, and the scales of the accuracy contract there.
+
+    Args:
+        function: From the inputs x, gives f, the slopes ∂f/∂xᵢ, and their units: the factors that
+            make them the contract's gradients gᵢ.
+        point: x.
+        sizes: For the index j of each real input, what stands for |xⱼ| in a scale.
+        digits: The precision of mpmath.
+
+    Attributes:
+        value, slopes, units: What the function gave.
+        scale: max(|f|, Σ|xⱼ ∂f/∂xⱼ|).
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., tuple[Any, list[Any], list[Any]]],
+        point: Sequence[Any],
+        sizes: dict[int, Any],
+        digits: int,
+    ) -> None:
+        self._function, self._sizes, self._digits = function, sizes, digits
+        with mp.workdps(digits):
+            self._point = list(map(mp.mpf, point))
+            self.value, self.slopes, self.units = function(*self._point)
+            changes = (abs(size * self.slopes[j]) for j, size in sizes.items())
+            self.scale = max(abs(self.value), mp.fsum(changes))
+
+    @functools.cached_property
+    def gradient_scales(self) -> list[Any]:
+        """max(|gᵢ|, Σ|xⱼ ∂gᵢ/∂xⱼ|), by differences of the exact gradient."""
+        with mp.workdps(self._digits):
+            step = mp.mpf(10) ** -25
+            gradients = [u * d for u, d in zip(self.units, self.slopes, strict=True)]
+            sums = [mp.zero] * len(gradients)
+            for j, size in self._sizes.items():
+                moved = [x + step * size if i == j else x for i, x in enumerate(self._point)]
+                _, slopes, units = self._function(*moved)
+                for i, gradient in enumerate(gradients):
+                    sums[i] += abs(units[i] * slopes[i] - gradient) / step
+            return [max(abs(g), total) for g, total in zip(gradients, sums, strict=True)]
+
+
+class Oracle:
+    """One component of a quantity, as a function of its real inputs."""
+
+    def __init__(self, quantity: Quantity, model: Model, component: int) -> None:
+        self.symbols = quantity.symbols(model)
+        self.sizes = model.sizes
+        exact, units = derivation(quantity, model)[component], [model.unit(s) for s in self.symbols]
+        self.checked = [i for i, unit in enumerate(units) if unit is not None]
+        # A count is not a real input, and adds nothing to the scale.
+        self.real = [i for i, s in enumerate(self.symbols) if s not in model.discrete]
+        slopes = [exact.diff(s) if i in self.real else 0 for i, s in enumerate(self.symbols)]
+        outputs = [exact, *slopes, *(unit or 0 for unit in units)]
+        self._outputs = compile_exact([*self.symbols, *self.sizes], outputs)
+
+    def at(self, values: Values) -> Exact:
+        point = [values[s] for s in (*self.symbols, *self.sizes)]
+        sizes = {j: abs(point[j]) for j in self.real}
+        return Exact(self._evaluate, point, sizes, digits_for(point))
+
+    def _evaluate(self, *point: Any) -> tuple[Any, list[Any], list[Any]]:
+        value, *rest = map(mp.mpf, self._outputs(*point))
+        return value, rest[: len(rest) // 2], rest[len(rest) // 2 :]
+
+
+@functools.cache
+def oracles(quantity: Quantity, model: Model) -> list[Oracle]:
+    return [Oracle(quantity, model, i) for i in range(len(derivation(quantity, model)))]

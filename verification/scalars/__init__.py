@@ -1,1 +1,0 @@
-"""The oracle and the error bounds for cdfs, quantiles and censored losses."""
