@@ -25,6 +25,8 @@ RELEASES = {
     path.parent: json.loads(path.read_text("utf-8"))
     for path in sorted(Path(__file__).parent.glob("*/promised.json"))
 }
+TODAY = record.examples(Path(__file__).parents[2])
+WRITE_RESULTS = "audit.md", "audit-loss.md", "experiments.md"
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -139,11 +141,12 @@ def test_the_verification_s_results_keep_their_keys(
     [
         pytest.param(release, page, id=f"{release.name}-{page}")
         for release, promised in RELEASES.items()
-        for page in promised["examples"]
+        for page, lines in promised["examples"].items()
+        if page in WRITE_RESULTS or lines not in TODAY.values()
     ],
 )
 def test_the_manual_s_examples_run(release, page, monkeypatch, tmp_path):
-    """Those of the audits and the experiments also write the other kinds of results.json."""
+    """Code that today's manual still has is left to test_docs.py, unless it writes results."""
     monkeypatch.chdir(tmp_path)
     for steps in "_BATCHES", "_REMEDY_STEPS":  # to save time: no example asserts on an audit's fit
         monkeypatch.setattr(f"evidential_math.audit.table.study.{steps}", 2)
@@ -153,6 +156,7 @@ def test_the_manual_s_examples_run(release, page, monkeypatch, tmp_path):
     all_claims()
     with mock.patch.dict(REGISTRY):  # an example may register a claim
         record.run(page, RELEASES[release]["examples"][page])
+    assert any(tmp_path.rglob("results.json")) == (page in WRITE_RESULTS)
     assert_results_keep_their_keys(tmp_path, release / "stored")
 
 
