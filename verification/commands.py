@@ -1,7 +1,9 @@
 """What `evidential verify` and `evidential accuracy` do once their arguments are read."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +11,12 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from evidential_math._reporting import console
-from evidential_math._reporting import results as files
+from evidential_math._reporting import console, results
 
 from . import accuracy as measurements
-from . import report, results, runner
+from . import report, runner
 from .claim import Claim, Settings
+from .numerics import monte_carlo
 
 _COLOURS = {"holds": "green", "qualified": "yellow", "refuted": "magenta", "inconclusive": "red"}
 _SHORT = {"high-precision": "50 digits", "monte-carlo": "MC"}
@@ -24,7 +26,7 @@ def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) ->
     """Check the claims, write the results, and say whether all came out as expected."""
     running = console.progress(runner.run(claims, settings), "Checking claims", len(claims))
     finished = sorted(running, key=lambda result: claims.index(result.claim))
-    document = results.verification(finished, settings)
+    document = _document(finished, settings)
     return _deliver(document, _verdicts(finished), _summary(finished, document), out, as_json)
 
 
@@ -37,10 +39,43 @@ def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
     rows = [row | {"weak": row["max"] > row["bound"]} for rows in measured for row in rows]
     rows.sort(key=lambda row: (row["function"], list(measurements.REGIONS).index(row["region"])))
     weak = [row for row in rows if row["weak"]]
-    document = results.header("accuracy", settings) | {"passed": not weak, "errors": rows}
+    document = _header("accuracy", settings) | {"passed": not weak, "errors": rows}
     document["comparisons"] = measurements.comparisons(settings)
     summary = [f"{len(weak)} of {len(rows)} entries exceed their bound."]
     return _deliver(document, _largest_errors(rows), summary, out, as_json)
+
+
+def _header(command: str, settings: Settings) -> dict[str, Any]:
+    return results.header(command, settings.seed, settings.device) | {"level": settings.level}
+
+
+def _document(finished: list[runner.Result], settings: Settings) -> dict[str, Any]:
+    figures = [e.figures for r in finished for e in r.evidence if e.kind == "monte-carlo"]
+    comparisons = int(sum(f.get("comparisons", 0) for f in figures))
+    detectable = [f["detectable_error"] for f in figures if "detectable_error" in f]
+    return _header("verify", settings) | {
+        "passed": all(result.as_expected for result in finished),
+        "monte_carlo": {
+            "comparisons": comparisons,
+            "threshold_in_standard_errors": monte_carlo.THRESHOLD,
+            "false_alarm_rate": comparisons * monte_carlo.FALSE_ALARM_RATE,
+            "median_detectable_error": statistics.median(detectable) if detectable else None,
+        },
+        "claims": [
+            {
+                "id": result.claim.id,
+                "verdict": result.verdict,
+                "expected": result.claim.expected,
+                "place": result.claim.place,
+                "statement": result.claim.statement,
+                "formula": result.claim.formula,
+                "amendment": result.claim.amendment and asdict(result.claim.amendment),
+                "evidence": [asdict(item) for item in result.evidence],
+                "seconds": round(result.seconds, 2),
+            }
+            for result in finished
+        ],
+    }
 
 
 def _deliver(
@@ -50,7 +85,7 @@ def _deliver(
     out: Path,
     as_json: bool,
 ) -> bool:
-    files.write(document, out)
+    results.write(document, out)
     report.write(document, out)
     console.announce(document, table, summary, out, as_json)
     return bool(document["passed"])

@@ -1,5 +1,6 @@
 """The closed forms under verification: how each is defined, called and estimated."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -103,6 +104,11 @@ class Quantity:
 
 def derive_entropy(model: Model) -> Expr:
     return -model.expectation(model.log_density())
+
+
+@functools.cache
+def derive_kl(model: Model) -> Expr:
+    return model.expectation(model.log_density() - model.log_density("other"))
 
 
 def derive_loss(model: Model, position: str, base: str, y: Any) -> Expr:
@@ -245,7 +251,7 @@ QUANTITIES: list[Quantity] = [
         "kl",
         "KL divergence",
         ("other",),
-        lambda model: [model.expectation(model.log_density() - model.log_density("other"))],
+        lambda model: [derive_kl(model)],
         lambda model, x: [kl_divergence(model.argument("q", x), model.argument("other", x))],
         lambda trial, results: [(trial.logpdf() - trial.logpdf("other"), results[0])],
         r"\mathbb{E}\,[\ln q(\theta) - \ln q_0(\theta)]",

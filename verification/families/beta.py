@@ -19,7 +19,7 @@ from ..proof.algebra import Expr, normalise
 from ..proof.integrals import over_unit_interval
 from ..reasoning import loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw
-from .base.model import Array, Draw, Role, Values, log_uniform
+from .base.model import Array, Draw, Role, Values
 from .base.observations import ClassModel
 
 a1, a0, b1, b0, theta, y = sp.symbols("a_1 a_0 b_1 b_0 theta y", positive=True)
@@ -85,10 +85,7 @@ class BetaModel(ClassModel):
         ]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
-        shape = len(self.symbols[role]), n
-        return list(
-            log_uniform(rng, 0.1, 10, *shape) if role in ("q", "other") else rng.random(shape)
-        )
+        return [rng.random(n)] if role in ("theta", "soft") else super().witnesses(role, rng, n)
 
     def argument(self, role: Role, values: Values) -> Any:
         if role in ("y", "data"):
@@ -96,8 +93,7 @@ class BetaModel(ClassModel):
                 torch.full_like(values[a1], k, dtype=torch.long) for _, k in self.targets(role)
             ]
             return labels[0] if role == "y" else torch.stack(labels)
-        tensors = [values[symbol] for symbol in self.symbols[role]]
-        return em.Beta(*tensors) if role in ("q", "other") else tensors[0]
+        return super().argument(role, values)
 
     def sample(self, parameters: Sequence[float], rng: np.random.Generator, n: int) -> Array:
         return rng.beta(parameters[0], parameters[1], (n, 1))

@@ -1,7 +1,6 @@
 """Gamma(α, β) over a Poisson rate."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -16,7 +15,7 @@ from ..proof.algebra import Expr
 from ..proof.integrals import over_half_line
 from ..reasoning import loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw, derive_likelihood
-from .base.model import Array, Draw, Role, Values, log_uniform
+from .base.model import Array, Draw, Role, Values
 from .base.observations import CountModel
 
 alpha, beta, alpha0, beta0, theta = sp.symbols("alpha beta alpha_0 beta_0 theta", positive=True)
@@ -64,17 +63,9 @@ class GammaModel(CountModel):
         return [draw(strategies.count() | likely) for _ in self.symbols[role]]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
-        shape = len(self.symbols[role]), n
-        counts = role in ("y", "data")
-        return list(
-            rng.integers(role == "data", 9, shape) if counts else log_uniform(rng, 0.1, 10, *shape)
-        )
-
-    def argument(self, role: Role, values: Values) -> Any:
-        tensors = [values[symbol] for symbol in self.symbols[role]]
-        if role in ("q", "other"):
-            return em.Gamma(*tensors)
-        return torch.stack(tensors) if role == "data" else tensors[0]
+        if role in ("y", "data"):
+            return list(rng.integers(role == "data", 9, (len(self.symbols[role]), n)))
+        return super().witnesses(role, rng, n)
 
     def sample(self, parameters: Sequence[float], rng: np.random.Generator, n: int) -> Array:
         return rng.gamma(parameters[0], 1 / parameters[1], (n, 1))

@@ -19,7 +19,7 @@ from ..proof.algebra import Expr
 from ..proof.integrals import over_half_line, over_real_line
 from ..reasoning import double, loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw, derive_likelihood
-from .base.model import Array, Draw, Role, Values, log_uniform
+from .base.model import Array, Draw, Role, Values
 from .base.observations import GaussianModel
 
 gamma, gamma0, mu, y, *data = sp.symbols("gamma gamma_0 mu y y_1:4", real=True)
@@ -81,18 +81,6 @@ class NormalInverseGammaModel(GaussianModel):
             likely = strategies.near(values[beta] / values[alpha], 1e-20, 1e20)
             return location(), draw(strategies.positive(1e-20, 1e20) | likely)
         return [location() for _ in self.symbols[role]]
-
-    def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
-        return [
-            log_uniform(rng, 0.1, 10, n) if symbol.is_positive else rng.normal(size=n)
-            for symbol in self.symbols[role]
-        ]
-
-    def argument(self, role: Role, values: Values) -> Any:
-        tensors = [values[symbol] for symbol in self.symbols[role]]
-        if role in ("q", "other"):
-            return em.NormalInverseGamma(*tensors)
-        return tensors[0] if role == "y" else torch.stack(tensors, 0 if role == "data" else -1)
 
     def sample(self, parameters: Sequence[float], rng: np.random.Generator, n: int) -> Array:
         location, evidence, shape, scale = parameters

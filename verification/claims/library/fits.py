@@ -137,7 +137,7 @@ def _search(model: Model, fit: Fit, settings: Settings) -> Evidence:
 
 
 def _moment_matching(model: Model, settings: Settings) -> Evidence:
-    """The score is linear in the statistics with mean zero, so a fit matches their means."""
+    """That the score is linear in (statistic − its mean), so that a fit matches those means."""
     rng, theta = settings.generator(), model.symbols["theta"]
     point = {
         symbol: float(x[0])

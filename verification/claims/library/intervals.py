@@ -18,7 +18,7 @@ from evidential_math.special import incomplete
 
 from ...claim import Evidence, Settings, claim
 from ...families import all_families
-from ...families.base.entry import ScalarLaw
+from ...families.base.entry import Entry, ScalarLaw
 from ...families.base.model import Array, Values
 from ...families.beta import BETA
 from ...families.gamma import GAMMA
@@ -217,33 +217,24 @@ def _censored(law: ScalarLaw, settings: Settings) -> Iterator[Evidence]:
     yield cdf_bounds.search(cdf_bounds.loss_errors, cdf_bounds.intervals(law), law, settings)
 
 
-def _register(name: str, law: ScalarLaw, statement: str, formula: str, check: Any) -> None:
-    statement = f"The library's {statement} for the {law.model.title} family."
-    claim(f"closed-form.{law.model.name}.{name}", "The library", statement, formula=formula)(check)
+def _register(entry: Entry) -> None:
+    def add(name: str, statement: str, formula: str, check: Any, laws: Any) -> None:
+        id = f"closed-form.{entry.sampled.name}.{name}"
+        statement = f"The library's {statement} for the {entry.sampled.title} family."
+        claim(id, "The library", statement, formula=formula)(functools.partial(check, laws))
+
+    if entry.marginals:
+        statement = "marginals, with their cdfs and quantiles, are exact"
+        formula = r"q(\theta_i) = \int q(\theta)\,d\theta_{-i}"
+        add("marginals", statement, formula, _checks, entry.marginals)
+    if entry.predictive:
+        statement = "cdf and quantiles of the predictive are exact"
+        formula = r"P(y \leq x) = \mathbb{E}\,P(y \leq x \mid \theta)"
+        add("predictive-cdf", statement, formula, _checks, [entry.predictive])
+    if entry.predictive and not entry.predictive.binary:
+        formula = r"-\ln \mathbb{E}\,P(l < y \leq u \mid \theta)"
+        add("censored", "censored loss is exact", formula, _censored, entry.predictive)
 
 
 for entry in all_families().values():
-    if entry.marginals:
-        _register(
-            "marginals",
-            entry.marginals[0],
-            "marginals, with their cdfs and quantiles, are exact",
-            r"q(\theta_i) = \int q(\theta)\,d\theta_{-i}",
-            functools.partial(_checks, entry.marginals),
-        )
-    if entry.predictive:
-        _register(
-            "predictive-cdf",
-            entry.predictive,
-            "cdf and quantiles of the predictive are exact",
-            r"P(y \leq x) = \mathbb{E}\,P(y \leq x \mid \theta)",
-            functools.partial(_checks, [entry.predictive]),
-        )
-    if entry.predictive and not entry.predictive.binary:
-        _register(
-            "censored",
-            entry.predictive,
-            "censored loss is exact",
-            r"-\ln \mathbb{E}\,P(l < y \leq u \mid \theta)",
-            functools.partial(_censored, entry.predictive),
-        )
+    _register(entry)

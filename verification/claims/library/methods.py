@@ -1,6 +1,5 @@
 """Each published objective, against its definition composed from the derived closed forms."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +23,7 @@ from ...numerics import contract
 from ...numerics.oracle import compile_exact, derivation
 from ...proof import symbolic
 from ...proof.algebra import Expr
-from ...quantities import Quantity
+from ...quantities import Quantity, derive_kl
 from ...reasoning import entropy, loss
 from .penalties import derive_information, derive_lp, derive_masked_kl, squared_scale
 
@@ -58,11 +57,6 @@ class _WithFrozenCopy(NormalInverseGammaModel):
         return super().unit(symbol) if symbol in self.symbols["q"] else None
 
 
-@functools.cache
-def _derive_kl(model: Model) -> Expr:
-    return model.expectation(model.log_density() - model.log_density("other"))
-
-
 def _at(model: Model, expr: Expr, first: Sequence[Any], second: Sequence[Any] = ()) -> Expr:
     """An expression of q and of the second member, at other parameters."""
     symbols = *model.symbols["q"], *model.symbols["other"]
@@ -71,7 +65,7 @@ def _at(model: Model, expr: Expr, first: Sequence[Any], second: Sequence[Any] = 
 
 def _kl(model: Model, first: Role | Sequence[Any], second: Role | Sequence[Any]) -> Expr:
     members = [model.symbols[x] if isinstance(x, str) else x for x in (first, second)]  # type: ignore[index]
-    return _at(model, _derive_kl(model), *members)
+    return _at(model, derive_kl(model), *members)
 
 
 def _amini(weight: Expr) -> Expr:

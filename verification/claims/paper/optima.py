@@ -17,7 +17,7 @@ from ...families.normal_inverse_gamma import NIG, beta, nu
 from ...numerics.contract import as_tensors
 from ...proof.algebra import Expr, normalise, simplest
 from ...proof.execution import SymbolicExecution
-from ...quantities import derive_loss, strength
+from ...quantities import derive_kl, derive_loss, strength
 from ...reasoning import double, entropy, identity, loss, minimise, numerical, parameters, show
 
 PLACE = "Beyond the paper, after Theorem 3.4"
@@ -91,10 +91,9 @@ def _outer_optimum(name: str, statement: str, formula: str, weight: float) -> No
         yield replace(proof, formula=r",\quad ".join(sp.latex(sp.factor(x)) for x in solution))
         if "soft" in model.symbols:
             prior = model.log_kernel(model.symbols["other"])
-            penalty = model.expectation(model.log_density() - model.log_density("other"))
             summary = "With the KL divergence to any m₀ as the penalty, the minimiser is m₀ + p/λ"
             shifted = [x - 1 + m for x, m in zip(solution, model.symbols["other"], strict=True)]
-            yield _is_minimiser(model, penalty, shifted, summary)
+            yield _is_minimiser(model, derive_kl(model), shifted, summary)
             summary = "That is the Bayes posterior m₀ + Np exactly if λ = 1/N"
             bayes = model.match_kernel(prior + c * _average(model, model.log_likelihood))
             yield identity(

@@ -288,19 +288,12 @@ def _uniform_identity(offset: bool) -> Evidence:
 )
 def uniform(settings: Settings) -> Iterator[Evidence]:
     yield _uniform_identity(offset=False)
-    last = [
-        -coefficients(m.log_kernel(m.symbols["q"]), list(m.statistics), list(m.symbols["theta"]))[
-            -1
-        ]
-        for m in (GAMMA, NIG)
-    ]
-    yield negated(
-        positive(
-            "No Gamma density is flat, nor any NIG's: θ and μ²/σ² always have "
-            "negative coefficients",
-            *last,
-        )
+    kernels = [(m.log_kernel(m.symbols["q"]), m) for m in (GAMMA, NIG)]
+    last = [-coefficients(f, [*m.statistics], [*m.symbols["theta"]])[-1] for f, m in kernels]
+    summary = (
+        "No Gamma density is flat, nor any NIG's: θ and μ²/σ² always have negative coefficients"
     )
+    yield negated(positive(summary, *last))
     yield _uniform_identity(offset=True).for_amendment()
 
 

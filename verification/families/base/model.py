@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
+import torch
 from torch import Tensor
 
 import evidential_math as em
@@ -160,13 +161,19 @@ class Model(ABC):
     def draw(self, draw: Draw, role: Role, values: Values) -> Sequence[float]:
         """A role's values from Hypothesis, over the contract's range, given those drawn so far."""
 
-    @abstractmethod
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
         """n moderate values of each of a role's symbols, varied enough to take every branch."""
+        return [
+            log_uniform(rng, 0.1, 10, n) if symbol.is_positive else rng.normal(size=n)
+            for symbol in self.symbols[role]
+        ]
 
-    @abstractmethod
     def argument(self, role: Role, values: Values) -> Any:
         """What the library is given for a role, from a tensor [batch] for each symbol."""
+        tensors: list[Any] = [values[symbol] for symbol in self.symbols[role]]
+        if role in ("q", "other"):
+            return self.family(*tensors)
+        return torch.stack(tensors, 0 if role == "data" else -1) if tensors[1:] else tensors[0]
 
     def components(self, x: Tensor, values: Values) -> list[Tensor]:
         """A tensor shaped like θ, as one tensor [batch] for each symbol of θ."""
