@@ -5,7 +5,6 @@ import math
 
 import pytest
 import torch
-import zuko
 from torch.distributions import Independent, MultivariateNormal, Uniform
 from torch.testing import assert_close
 
@@ -79,6 +78,7 @@ def test_fedpn_scores_by_the_label_or_the_mixture():
 
 
 def test_fedpn_trains_its_flows_by_the_density_term_alone():
+    zuko = pytest.importorskip("zuko")
     flows = [zuko.flows.MAF(2, transforms=1, hidden_features=[4]) for _ in range(2)]
     head = copy.deepcopy(em.nn.FederatedPosteriorHead(2, flows, [1, 1])).double()
     h, y = torch.randn(6, 2, dtype=torch.float64, requires_grad=True), torch.arange(6) % 2
