@@ -1,6 +1,7 @@
 """Every check of the project. Arguments after ``--`` go to the session's main command."""
 
 import runpy
+import shutil
 import sysconfig
 import venv
 import zipfile
@@ -94,10 +95,17 @@ def gpu(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the source."""
+    """Run ruff on all code, and mypy and import-linter on the source."""
     python(session, "-m", "ruff", "check", ".")
     python(session, "-m", "ruff", "format", "--check", ".")
     python(session, "-m", "mypy", *SOURCES)
+    with TemporaryDirectory() as folder:  # import-linter reads the package as a wheel lays it out
+        for source, target in SOURCES.items():
+            shutil.copytree(source, Path(folder, target))
+        command = str(Path(dev["prepare"]()).with_name("lint-imports"))
+        shutil.copy("pyproject.toml", folder)
+        with session.chdir(folder):
+            session.run(command, "--no-cache")
 
 
 @nox.session

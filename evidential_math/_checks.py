@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._torch_internals import has_values, in_torch_func
+
 
 class _Range(NamedTuple):
     """A check that passes if low < smallest and largest < high. ``explain`` raises its error."""
@@ -31,20 +33,14 @@ def is_capturing(device: torch.device) -> bool:
 
 def readable(x: Tensor) -> bool:
     """Whether Python may branch on x: not while compiling, capturing a graph or under vmap."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or x.is_meta:
-        return False
-    if x.is_cuda and is_capturing(x.device):
-        return False
-    while torch._C._functorch.is_functorch_wrapped_tensor(x):
-        if torch._C._functorch.is_batchedtensor(x):
-            return False
-        x = torch._C._functorch.get_unwrapped(x)
-    return not isinstance(x, torch._subclasses.FakeTensor)
+    return not (
+        torch.compiler.is_compiling() or (x.is_cuda and is_capturing(x.device))
+    ) and has_values(x)
 
 
 def together(like: Tensor) -> AbstractContextManager[None]:
     """Makes the checks of a ``with`` block at its end, so that they wait for the device once."""
-    if like.is_cpu or not readable(like) or torch._C._are_functorch_transforms_active():
+    if like.is_cpu or not readable(like) or in_torch_func():
         return nullcontext()
     return nullcontext() if _postponed.get() else _postponing(like.device)
 

@@ -35,3 +35,8 @@ def placed(value: Any, device: torch.device, dtype: torch.dtype | None = None) -
         return torch.stack([placed(item, device) for item in x.flatten()]).view(x.shape)
     # CUDA has read ordinary memory by the time that it returns, but pinned memory only later.
     return x.to(device, non_blocking=device.type == "cuda" and not x.is_pinned())
+
+
+def wide(x: Tensor) -> Tensor:
+    """x in the widest dtype of its device."""
+    return x.to(widest(x.device))

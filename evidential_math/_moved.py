@@ -13,10 +13,10 @@ from typing import Any
 # Old module: new module. The submodules of a package move with it. The package that held the old
 # module must still exist, and call `forward`.
 MOVED = {
+    "evidential_math.families.factors": "evidential_math.families.normal_inverse_wishart.factors",
     "evidential_math.experiments.audit": "evidential_math.audit.table",
     "evidential_math.verification.loss_audit": "evidential_math.audit.loss",
     "evidential_math.verification.models": "evidential_math.verification.families",
-    "evidential_math.verification.textbook": "evidential_math.verification.numerics.textbook",
 }
 
 

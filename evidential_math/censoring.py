@@ -1,7 +1,6 @@
 """The inner loss of a target that is only known to lie in an interval."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,23 +8,16 @@ from torch import Tensor
 
 from . import _checks
 from ._devices import placed
-from ._weighting import spelled_out, weigh
-from .families.gamma import Gamma
-from .families.normal_inverse_gamma import NormalInverseGamma
-from .families.predictives import NegativeBinomial, StudentT
+from ._weighting import require_family, spelled_out, weigh
+from .families.base import Family
 from .families.scalar import double
-from .kernels.evaluate import Input
 from .losses import Reduction, _strength
-from .special.incomplete import log_complement
 
 __all__ = ["censored_loss"]
 
-# An interval with less than this share of the mass that it is cut from is integrated directly.
-_NARROW = 1e-3
-
 
 def censored_loss(
-    q: NormalInverseGamma | Gamma,
+    q: Family,
     lower: Any = -math.inf,
     upper: Any = math.inf,
     *,
@@ -40,11 +32,12 @@ def censored_loss(
     ``lower = -inf`` that it did not exceed ``upper``. Equal bounds say that y was observed, and
     give the `inner_loss` of that value. For counts, "5 or more" is ``lower=4``.
 
-    The loss stays accurate where the probability underflows. It has gradients in every parameter
-    of q, and in real bounds; that of an observed value goes to ``lower``.
+    For the library's families the loss stays accurate where the probability underflows. It has
+    gradients in every parameter of q, and in real bounds; that of an observed value goes to
+    ``lower``.
 
     Args:
-        q: The predicted second-order distribution.
+        q: The predicted second-order distribution, over numbers or counts.
         lower: The excluded end, of exactly q's batch shape; a q without batch axes takes any
             shape. One of the two bounds may be a scalar, common to all elements.
         upper: The included end.
@@ -68,14 +61,17 @@ def censored_loss(
     >>> censored_loss(q, time, torch.where(event, time, math.inf), reduction="none")
     tensor([2.7137, 2.8463])
     """
-    if not isinstance(q, NormalInverseGamma | Gamma):
-        kind = f"{type(q).__module__}.{type(q).__qualname__}"
-        raise TypeError(f"q must be an evidential_math NormalInverseGamma or Gamma, got {kind}")
+    require_family(q)
+    if (observations := q._observes) not in ("reals", "counts"):
+        raise TypeError(
+            "q must be a family over numbers or counts, such as NormalInverseGamma or Gamma, "
+            f"got a {type(q).__qualname__}"
+        )
     lower, upper = _aligned(q, q._as_target(lower), q._as_target(upper))
     dtype = torch.promote_types(q._like().dtype, torch.promote_types(lower.dtype, upper.dtype))
     blank = torch.zeros_like(lower, dtype=dtype)
     lower, upper = double(lower), double(upper)
-    if isinstance(q, Gamma):  # counts have no gradient
+    if observations == "counts":  # they have no gradient
         lower, upper = lower.detach(), upper.detach()
     with _checks.together(blank):
         _, weight = spelled_out(q, *weigh(q, blank, reduction, sample_weight, mask=mask))
@@ -85,9 +81,7 @@ def censored_loss(
             lower, upper = lower.where(kept, -math.inf), upper.where(kept, math.inf)
         valid = _valid(q, lower, upper)
 
-    # One conversion, so that the parts of a gradient are added before they are rounded.
-    wide = q._from_inputs([Input(double(x.raw), x.link) for x in q._inputs])
-    values = -_log_likelihood(wide, lower.where(valid, -math.inf), upper.where(valid, math.inf))
+    values = -q.censored_log_likelihood(lower.where(valid, -math.inf), upper.where(valid, math.inf))
     values = torch.where(valid, values, math.nan).to(blank)
     if strength is not None:
         values = values - strength * q.entropy()
@@ -96,7 +90,7 @@ def censored_loss(
     return values if reduction == "none" else values.sum()
 
 
-def _aligned(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+def _aligned(q: Family, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
     """The bounds in one shape, on q's device."""
     shapes = {x.shape for x in (lower, upper) if x.dim() > 0} or {torch.Size()}
     if len(shapes) > 1 or (q.batch_shape and shapes != {q.batch_shape}):
@@ -108,14 +102,14 @@ def _aligned(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> tup
     return placed(lower, device).expand(shape), placed(upper, device).expand(shape)
 
 
-def _valid(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> Tensor:
+def _valid(q: Family, lower: Tensor, upper: Tensor) -> Tensor:
     """Which elements describe a possible observation; an error for the others if q checks."""
     rules = [
         ("lower", lower, lower < math.inf, "finite or -inf"),
         ("upper", upper, upper > -math.inf, "finite or inf"),
         ("lower", lower, lower <= upper, "at most upper"),
     ]
-    if isinstance(q, Gamma):
+    if q._observes == "counts":
         whole = ((lower >= -1) & (lower == lower.floor())) | (lower == -math.inf)
         rules += [
             ("lower", lower, whole, "a count (0, 1, 2, ...), -1 or -inf"),
@@ -125,62 +119,3 @@ def _valid(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> Tenso
         for rule in rules:
             _checks.require(*rule)
     return torch.stack([rule[2] for rule in rules]).all(0)
-
-
-def _log_likelihood(q: NormalInverseGamma | Gamma, lower: Tensor, upper: Tensor) -> Tensor:
-    """ln P(lower < y ≤ upper), or ln p(y) where the bounds are equal."""
-    predictive, observed = q.predictive(), lower == upper
-    exact = predictive.log_prob(lower.where(observed, 0.0))
-    ends = torch.stack([lower.where(~observed, -math.inf), upper.where(~observed, math.inf)])
-    density: Callable[[Tensor], Tensor]
-    if isinstance(predictive, StudentT):
-        below, above, offsets = predictive._masses(ends)
-        whole, log_rest = _from_centre(offsets, *_from_tail(below, above))
-        density, spacing = predictive.log_prob, 0
-    else:
-        assert isinstance(predictive, NegativeBinomial)
-        whole, log_rest = _from_tail(*predictive._log_tails(ends))
-        density, spacing = predictive._log_mass, 1
-
-    narrow = (log_rest > -_NARROW) & ends.isfinite().all(0)
-    difference = whole + log_complement(torch.where(narrow, -1.0, log_rest))
-    direct = _log_gauss_rule(
-        density, ends[0].where(narrow, 0.0), ends[1].where(narrow, 1.0), spacing
-    )
-    return torch.where(observed, exact, torch.where(narrow, direct, difference))
-
-
-def _from_tail(below: Tensor, above: Tensor) -> tuple[Tensor, Tensor]:
-    """The interval's mass as m·(1 − c): ln m and ln c, for the smaller tail m that holds it."""
-    left = below[1] < above[0]
-    whole = torch.where(left, below[1], above[0])
-    return whole, torch.where(left, below[0], above[1]) - whole
-
-
-def _from_centre(offsets: Tensor, whole: Tensor, log_rest: Tensor) -> tuple[Tensor, Tensor]:
-    """The same from the mass between the median and each end, where that is the smaller."""
-    central = (offsets.abs() < 0.25).all(0)
-    low, high = offsets
-    # c is 0 unless the ends lie well to one side, where their difference may cancel.
-    aside = central & (high - low < 0.5 * torch.maximum(high, -low))
-    mass = torch.where(aside, torch.maximum(high, -low), (high - low).where(central, 1.0))
-    rest = torch.where(aside, torch.maximum(low, -high), 1.0) / mass
-    inner = torch.where(aside, rest.log(), -math.inf)
-    return torch.where(central, mass.log(), whole), torch.where(central, inner, log_rest)
-
-
-def _log_gauss_rule(
-    log_density: Callable[[Tensor], Tensor], lower: Tensor, upper: Tensor, spacing: int
-) -> Tensor:
-    """ln of the integral over (lower, upper], or with spacing 1 of the sum over its integers.
-
-    Three points, placed to match the interval's moments, are exact for a quintic.
-    """
-    width = upper - lower
-    coarseness = (spacing / width).square() if spacing else torch.zeros_like(width)
-    square = 0.15 - 0.35 * coarseness  # negative for a single count, which needs one point
-    reach, outer = square.clamp(min=0).sqrt(), (1 - coarseness) / (24 * square)
-    offsets = torch.stack([0.5 - reach, torch.full_like(reach, 0.5), 0.5 + reach])
-    logs = log_density(lower + 0.5 * spacing + width * offsets)
-    weights = torch.stack([outer, (1 - 2 * outer).abs(), outer])  # a 0 may round either way
-    return width.log() + (weights.log() + logs).logsumexp(0)

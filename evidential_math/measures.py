@@ -2,24 +2,15 @@
 
 Each is differentiable, has q's batch shape unless it says otherwise, and raises a `TypeError` for
 a family that it is not defined for. Entropies are in nats. A `Beta` counts as the `Dirichlet` of
-its two classes.
+its two classes. For a family of your own, `Family` has the generic forms.
 """
 
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from torch import Tensor
 
-from . import _wasserstein
 from .families.base import Family
-from .families.classes import ClassFamily
-from .families.gamma import Gamma
-from .families.normal_inverse_gamma import NormalInverseGamma
-from .families.normal_inverse_wishart import NormalInverseWishart
-from .families.scalar import doubled
-from .formulas import count_entropies, entropies, summaries
-from .formulas.definition import Formula
-from .kernels.evaluate import Input, evaluate
-from .special import scaled
+from .families.classes.family import ClassFamily
 
 __all__ = [
     "Decomposition",
@@ -32,9 +23,6 @@ __all__ = [
     "variance_decomposition",
     "wasserstein_decomposition",
 ]
-
-_ALL = "a Dirichlet, Beta, Gamma, NormalInverseGamma or NormalInverseWishart"
-_CLASSES = "a Dirichlet or Beta"
 
 
 class Decomposition(NamedTuple):
@@ -61,16 +49,7 @@ def pseudo_counts(q: Family) -> Tensor:
     >>> pseudo_counts(em.Dirichlet([2.0, 3.0, 5.0]))
     tensor(10.)
     """
-    match q:
-        case ClassFamily():
-            return evaluate(summaries.total, q._operands())
-        case Gamma():
-            return q.rate
-        case NormalInverseGamma():
-            return q.nu
-        case NormalInverseWishart():
-            return q.kappa
-    _undefined("pseudo_counts", q, _ALL)
+    return _family("pseudo_counts", q).pseudo_counts()
 
 
 def vacuity(q: Family) -> Tensor:
@@ -82,9 +61,7 @@ def vacuity(q: Family) -> Tensor:
     >>> vacuity(em.Dirichlet([2.0, 3.0, 5.0]))
     tensor(0.3000)
     """
-    if not isinstance(q, ClassFamily):
-        _undefined("vacuity", q, _CLASSES)
-    return evaluate(summaries.vacuity, q._operands())
+    return _over_classes("vacuity", q)._vacuity()
 
 
 def total_entropy(q: Family) -> Tensor:
@@ -97,8 +74,7 @@ def total_entropy(q: Family) -> Tensor:
     >>> total_entropy(em.Dirichlet([2.0, 3.0, 5.0]))
     tensor(1.0297)
     """
-    formulas = entropies.class_total, entropies.normal_total, entropies.multivariate_total
-    return _entropy("total_entropy", q, *formulas, count_entropies.total)
+    return _family("total_entropy", q).total_entropy()
 
 
 def aleatoric_entropy(q: Family) -> Tensor:
@@ -111,10 +87,7 @@ def aleatoric_entropy(q: Family) -> Tensor:
     >>> aleatoric_entropy(em.Dirichlet([2.0, 3.0, 5.0]))
     tensor(0.9373)
     """
-    gaussian = entropies.normal_aleatoric, entropies.multivariate_aleatoric
-    return _entropy(
-        "aleatoric_entropy", q, entropies.class_aleatoric, *gaussian, count_entropies.aleatoric
-    )
+    return _family("aleatoric_entropy", q).aleatoric_entropy()
 
 
 def mutual_information(q: Family) -> Tensor:
@@ -128,10 +101,7 @@ def mutual_information(q: Family) -> Tensor:
     >>> mutual_information(em.Dirichlet([[2.0, 3.0, 5.0], [2e9, 3e9, 5e9]]))
     tensor([9.2351e-02, 1.0000e-10])
     """
-    gaussian = entropies.normal_information, entropies.multivariate_information
-    return _entropy(
-        "mutual_information", q, entropies.class_information, *gaussian, count_entropies.information
-    )
+    return _family("mutual_information", q).mutual_information()
 
 
 def expected_pairwise_kl(q: Family) -> Tensor:
@@ -145,19 +115,7 @@ def expected_pairwise_kl(q: Family) -> Tensor:
     >>> expected_pairwise_kl(em.NormalInverseGamma(0.5, 2.0, 3.0, 1.5))
     tensor(0.8750)
     """
-    match q:
-        case ClassFamily():
-            return evaluate(summaries.class_pairwise_kl, q._operands())
-        case Gamma():
-            return (1 / q._inputs[1].positive()).value
-        case NormalInverseGamma():
-            size, (kappa, alpha) = 1, q._inputs[1:3]
-        case NormalInverseWishart():
-            size, (kappa, alpha) = q.loc.shape[-1], q._operands()[:2]
-        case _:
-            _undefined("expected_pairwise_kl", q, _ALL)
-    inputs = kappa, alpha, Input(kappa.raw.new_full((), size))
-    return evaluate(summaries.normal_pairwise_kl, inputs).to(q._like().dtype)
+    return _family("expected_pairwise_kl", q).expected_pairwise_kl()
 
 
 def variance_decomposition(q: Family, *, per_class: bool = False) -> Decomposition:
@@ -178,27 +136,11 @@ def variance_decomposition(q: Family, *, per_class: bool = False) -> Decompositi
     >>> variance_decomposition(em.NormalInverseGamma(0.0, 4.0, 2.0, 1.0))
     Decomposition(total=tensor(1.2500), aleatoric=tensor(1.), epistemic=tensor(0.2500))
     """
-    if per_class and not isinstance(q, ClassFamily):
-        _undefined("variance_decomposition with per_class=True", q, _CLASSES)
-    match q:
-        case ClassFamily() if per_class:
-            a = q._operands()[0].positive()
-            total = scaled.class_sum(a)
-            variance = a / total * (scaled.sum_of_others(a) / total)
-            aleatoric, epistemic = ((variance / (1 + x)).value for x in (1 / total, total))
-        case ClassFamily():
-            aleatoric = evaluate(summaries.class_aleatoric_variance, q._operands())
-            epistemic = evaluate(summaries.class_epistemic_variance, q._operands())
-        case Gamma():
-            aleatoric, epistemic = q.mean, q.variance
-        case NormalInverseGamma():
-            aleatoric = evaluate(summaries.normal_aleatoric_variance, q._inputs[2:])
-            epistemic = evaluate(summaries.normal_epistemic_variance, q._inputs[1:])
-        case NormalInverseWishart():
-            aleatoric = q._expected_covariance()
-            epistemic = q._expected_covariance(1 / q._kappa.positive())
-        case _:
-            _undefined("variance_decomposition", q, _ALL)
+    if per_class:
+        q = _over_classes("variance_decomposition with per_class=True", q)
+        aleatoric, epistemic = q._class_variance_parts()
+    else:
+        aleatoric, epistemic = _family("variance_decomposition", q).variance_parts()
     return Decomposition(aleatoric + epistemic, aleatoric, epistemic)
 
 
@@ -218,29 +160,17 @@ def wasserstein_decomposition(q: Family) -> Decomposition:
     >>> wasserstein_decomposition(em.Dirichlet([2.0, 3.0, 5.0]))
     Decomposition(total=tensor(0.5000), aleatoric=tensor(0.4537), epistemic=tensor(0.1655))
     """
-    if not isinstance(q, ClassFamily):
-        _undefined("wasserstein_decomposition", q, _CLASSES)
-    distances = _wasserstein.distances(doubled(q._operands()[0]).value)
-    return Decomposition(*(x.to(q._like()) for x in distances))
+    return Decomposition(*_over_classes("wasserstein_decomposition", q)._wasserstein_parts())
 
 
-def _entropy(
-    name: str, q: Family, classes: Formula, normal: Formula, multivariate: Formula, counts: Formula
-) -> Tensor:
-    match q:
-        case ClassFamily():
-            return evaluate(classes, q._operands())
-        case NormalInverseGamma():
-            return evaluate(normal, q._inputs[1:])
-        case NormalInverseWishart():
-            return q._rounded(evaluate(multivariate, q._operands()))
-        case Gamma():
-            return count_entropies.integrate(counts, *q._inputs)
-    _undefined(name, q, _ALL)
-
-
-def _undefined(name: str, q: object, families: str) -> NoReturn:
-    kind = type(q).__qualname__
+def _family(measure: str, q: Family) -> Family:
     if not isinstance(q, Family):
-        kind = f"{type(q).__module__}.{kind}"
-    raise TypeError(f"{name} needs q to be {families} of evidential_math, got {kind}")
+        kind = f"{type(q).__module__}.{type(q).__qualname__}"
+        raise TypeError(f"{measure} needs q to be a family of evidential_math, got {kind}")
+    return q
+
+
+def _over_classes(measure: str, q: Family) -> ClassFamily:
+    if not isinstance(q := _family(measure, q), ClassFamily):
+        raise TypeError(f"{measure} needs q to be a Dirichlet or Beta, got {type(q).__qualname__}")
+    return q

@@ -15,10 +15,11 @@ from . import _checks
 from ._devices import widest
 from ._weighting import spelled_out, weigh
 from .families.base import Family
-from .families.classes import ClassFamily
+from .families.classes import penalties
+from .families.classes.family import ClassFamily
 from .families.dirichlet import Dirichlet
 from .families.normal_inverse_gamma import NormalInverseGamma
-from .formulas import penalties
+from .families.normal_inverse_gamma import penalties as nig_penalties
 from .kernels.evaluate import Input, Term, evaluate, evaluate_sum
 
 __all__ = [
@@ -153,7 +154,7 @@ def evidence_penalty(
         nu_weight=nu_weight, alpha_weight=alpha_weight, inverse_beta_weight=inverse_beta_weight
     )
     weights = nu_weight, alpha_weight, inverse_beta_weight
-    return _of_targets(Term(penalties.evidence, weights), q, y)
+    return _of_targets(Term(nig_penalties.evidence, weights), q, y)
 
 
 def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) -> Tensor:
@@ -165,7 +166,7 @@ def standardized_evidence_penalty(q: NormalInverseGamma, y: Any, *, power: int) 
     >>> standardized_evidence_penalty(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7, power=2)
     tensor(13.4400)
     """
-    return _of_targets(Term(penalties.standardized_evidence[_checked_power(power)]), q, y)
+    return _of_targets(Term(nig_penalties.standardized_evidence[_checked_power(power)]), q, y)
 
 
 def clipped_squared_error(q: NormalInverseGamma, y: Any, *, mask: Any = None) -> Tensor:
@@ -291,9 +292,11 @@ def _information(diagonal: bool) -> Term:
 
 
 def _clipped_square(q: NormalInverseGamma, y: Tensor, kept: Tensor | None) -> Term:
-    widths = evaluate(penalties.predictive_scale, [Input(x.detach(), f) for x, f in q._inputs[1:]])
+    widths = evaluate(
+        nig_penalties.predictive_scale, [Input(x.detach(), f) for x, f in q._inputs[1:]]
+    )
     widths = widths if kept is None else torch.where(kept, widths, math.inf)
-    return Term(penalties.clipped_square, (y, widths.amin() if widths.numel() else 0.0))
+    return Term(nig_penalties.clipped_square, (y, widths.amin() if widths.numel() else 0.0))
 
 
 def _of_labels(term: Term, q: Any, y: Any) -> Tensor:

@@ -49,7 +49,7 @@ def test_what_has_no_minimiser_is_refused(family, y, options, message):
 
 
 def test_an_unknown_family_is_refused():
-    with pytest.raises(TypeError, match="one of the classes Dirichlet"):
+    with pytest.raises(TypeError, match="a class such as Dirichlet"):
         em.implied_optimum("beta", [1], entropy_weight=0.1)
 
 

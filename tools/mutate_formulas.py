@@ -26,28 +26,35 @@ from evidential_math.verification.numerics import contract, search
 from evidential_math import kernels
 
 LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
-# count_entropies.py is a quadrature and no closed form; name it to mutate it.
-_OTHERS = ("definition", "count_entropies")
+# The Gamma's measures are a quadrature and no closed form; name their file to mutate it.
 TARGETS = [
-    *(path for path in sorted(LIBRARY.glob("formulas/[a-z]*.py")) if path.stem not in _OTHERS),
+    *(
+        path
+        for name in ("formulas", "measures", "penalties", "fusion")
+        for path in sorted(LIBRARY.rglob(f"*/{name}.py"))
+        if path != LIBRARY / "families/gamma/measures.py"
+    ),
     LIBRARY / "special/gamma.py",
     LIBRARY / "special/deviance.py",
 ]
 PYTEST = ["-xq", "--assert=plain", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
-EDGE_TESTS = str(LIBRARY.parent / "tests/formulas")
+EDGE_TESTS = str(LIBRARY.parent / "tests/families/test_edges.py")
 # The claims of formulas that are not wholly covered by a closed form with an oracle.
 FURTHER_CLAIMS = {
-    "count_entropies.py": [
+    "gamma/measures.py": [
         f"closed-form.gamma.{name}"
         for name in ("mutual-information", "total-entropy", "aleatoric-entropy")
     ],
-    "entropies.py": ["closed-form.niw.dimensions"],
-    "first_order.py": ["method.head.normal", "method.head.poisson"],
-    "penalties.py": [
+    "normal_inverse_wishart/measures.py": ["closed-form.niw.dimensions"],
+    "nn/formulas.py": ["method.head.normal", "method.head.poisson"],
+    "classes/penalties.py": ["method.bao2021", "method.malinin2018", "method.malinin2019"],
+    "normal_inverse_gamma/fusion.py": ["method.ma2021", "method.term.fusion"],
+    "normal_inverse_gamma/penalties.py": [
+        *("method.liu2021", "method.oh2022", "method.pandey2023"),
         *("method.amini2020", "method.meinert2023"),
         *("method.term.evidence-penalty", "method.term.standardized-evidence-penalty"),
     ],
-    "normal_inverse_wishart.py": ["closed-form.niw.dimensions"],
+    "normal_inverse_wishart/formulas.py": ["closed-form.niw.dimensions"],
 }
 BATCHES = 15
 CASES = []  # (the lines that a quantity runs, the arguments of `contract.errors`)
@@ -113,7 +120,7 @@ def survives(path, lines, source):
     covering = [cases for run, cases in CASES if any((str(path), line) in run for line in lines)]
     covering = covering or [cases for run, cases in CASES if any(f == str(path) for f, _ in run)]
     in_turn = (case for cases in zip(*covering, strict=False) for case in cases)
-    claims = (REGISTRY[id] for id in FURTHER_CLAIMS.get(path.name, ()))
+    claims = (REGISTRY[id] for id in FURTHER_CLAIMS.get("/".join(path.parts[-2:]), ()))
     evidence = (e for claim in claims for e in claim.check(Settings(claim=claim.id)))
     with kernels.use_backend("torch"):
         return (

@@ -12,8 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-NIG, GAMMA = "formulas/normal_inverse_gamma.py", "formulas/gamma.py"
-DIRICHLET = "formulas/dirichlet.py"
+NIG, GAMMA = "families/normal_inverse_gamma/formulas.py", "families/gamma/formulas.py"
+DIRICHLET = "families/classes/formulas.py"
 
 
 class Error(NamedTuple):
@@ -55,7 +55,7 @@ ERRORS = [
     ),
     Error(
         "Appendix G: Var μ as the band's scale",
-        "families/normal_inverse_gamma.py",
+        "families/normal_inverse_gamma/distribution.py",
         "0.5 * beta.positive() / nu.positive()",
         "0.5 * beta.positive() / nu.positive() * alpha.positive() / alpha.positive().minus_one()",
         "closed-form.nig.marginals",

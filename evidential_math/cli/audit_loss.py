@@ -12,7 +12,10 @@ def audit_loss(
     target: Annotated[
         str, typer.Argument(metavar="FILE.py:NAME", help="A loss(q, y): function, module or class.")
     ],
-    family: Annotated[str, typer.Option(help="dirichlet, beta, gamma, nig or niw.")],
+    family: Annotated[
+        str,
+        typer.Option(help="dirichlet, beta, gamma, nig, niw, or a Family that the file defines."),
+    ],
     labels: Labels = None,
     alpha_min: Annotated[
         float | None, typer.Option(help="The lower bound on α: 1 for nig and niw, otherwise 0.")

@@ -1,25 +1,39 @@
-"""What every second-order family offers, and what the losses ask of it."""
+"""The interface between a second-order family and the rest of the library."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Distribution, constraints
 
 from .. import _checks
 from .._devices import placed
+from . import fallbacks
+from .chart import Chart, ConstraintChart, Observations
 from .scalar import Scalar
 
 Position = Literal["inner", "outer"]
 Base = Literal["nll", "squared"]
 
 
+class Missing(NotImplementedError, TypeError):
+    """A family lacks a method that has no generic form."""
+
+    def __init__(self, family: Any, method: str = "") -> None:
+        # With one argument it is the message, as when it is unpickled.
+        super().__init__(f"{family.__name__} needs the method {method}" if method else family)
+
+
 class Family(Distribution):
     """A distribution q(θ) over the parameters θ of a likelihood p(y | θ).
 
     To write a new family, subclass this as you would `torch.distributions.Distribution` and
-    implement `predictive`, `expected_log_likelihood`, `entropy` and `posterior`.
-    `inner_loss` and `outer_loss` then work on it with the NLL as their base loss.
+    implement `predictive`, `expected_log_likelihood`, `entropy` and `posterior`. The losses then
+    work on it, with the NLL as their base loss, and so do the measures and the loss audit.
+
+    The measures ask the methods of the same name. Their generic forms are expectations over the
+    predictive, as sums, quadratures or means of fixed draws; override them with closed forms.
     """
 
     @property
@@ -29,34 +43,124 @@ class Family(Distribution):
 
     def predictive(self) -> Distribution:
         """The distribution of an observation, p(y) = E p(y | θ)."""
-        raise NotImplementedError
+        raise Missing(type(self), "predictive()")
 
     def expected_log_likelihood(self, y: Tensor) -> Tensor:
         """E ln p(y | θ), in nats. y broadcasts with the batch shape."""
-        raise NotImplementedError
+        raise Missing(type(self), "expected_log_likelihood(y)")
 
     def posterior(self, observations: Tensor) -> "Family":
         """The conjugate update, for observations that run along axis 0."""
-        raise NotImplementedError
+        raise Missing(type(self), "posterior(observations)")
 
     def marginals(self) -> dict[str, Scalar]:
         """The exact law of each part of θ, by name, with `cdf`, `icdf` and `interval`."""
-        raise NotImplementedError
+        raise Missing(type(self), "marginals()")
 
     @classmethod
     def fit(cls, samples: Any) -> Self:
         """The maximum-likelihood member for samples of θ along axis 0; other axes are a batch."""
-        raise NotImplementedError
+        raise Missing(cls, "fit(samples)")
 
-    # The rest serves the losses.
+    @classmethod
+    def outer_optimum(cls, observations: Tensor, count: Tensor) -> Self:
+        """The member that is proportional to the likelihood of ``count`` such observations.
+
+        `implied_optimum` calls it with floating-point observations along axis 0, and count = 1/λ.
+        """
+        raise Missing(cls, "outer_optimum(observations, count)")
+
+    def pseudo_counts(self) -> Tensor:
+        """The number of observations that q is worth."""
+        raise Missing(type(self), "pseudo_counts()")
+
+    def total_entropy(self) -> Tensor:
+        """H(y), the entropy of the predictive."""
+        predictive = self.predictive()
+        try:
+            return predictive.entropy()
+        except NotImplementedError:
+            return self._expectation(lambda y: -predictive.log_prob(y))
+
+    def aleatoric_entropy(self) -> Tensor:
+        """H(y | θ) = −E ln p(y | θ), where y is drawn given θ."""
+        return -self._expectation(self._joint_log_likelihood)
+
+    def mutual_information(self) -> Tensor:
+        """I(y; θ) = H(y) − H(y | θ)."""
+        return self._gain_over(self.predictive().log_prob)
+
+    def expected_pairwise_kl(self) -> Tensor:
+        """E KL(p(· | θ) ‖ p(· | θ′)), for independent θ and θ′."""
+        return self._gain_over(self.expected_log_likelihood)
+
+    def variance_parts(self) -> tuple[Tensor, Tensor]:
+        """The aleatoric variance E Var(y | θ), and the epistemic one, Var E(y | θ)."""
+        if self.observation_shape or self._observes == "classes":
+            raise Missing(type(self), "variance_parts()")
+        law = self.predictive()
+
+        # The second is the covariance of two observations: how far one moves the next one's mean.
+        def product(y: Tensor) -> Tensor:
+            return (y - law.mean) * (self.posterior(y.unsqueeze(0)).predictive().mean - law.mean)
+
+        epistemic = self._expectation(product)
+        return law.variance - epistemic, epistemic
+
+    def censored_log_likelihood(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """ln P(lower < y ≤ upper) under the predictive, or ln p(y) where the bounds are equal.
+
+        `censored_loss` calls it with checked bounds in float64, which may be infinite.
+        """
+        try:
+            return fallbacks.log_interval_probability(self.predictive(), lower, upper)
+        except NotImplementedError as error:
+            needed = "censored_log_likelihood(lower, upper), or a predictive with cdf and mean"
+            raise Missing(type(self), needed) from error
+
+    def _expectation(self, f: Callable[[Tensor], Tensor]) -> Tensor:
+        return fallbacks.expectation(self.predictive(), f, self._like())
+
+    def _joint_log_likelihood(self, y: Tensor) -> Tensor:
+        """E ln p(y | θ) for θ drawn given y, which makes the pair (θ, y) a joint draw."""
+        return self.posterior(y.unsqueeze(0)).expected_log_likelihood(y)
+
+    def _gain_over(self, other: Callable[[Tensor], Tensor]) -> Tensor:
+        # The clamp removes only the error of the expectation: the exact value is never negative.
+        return self._expectation(lambda y: self._joint_log_likelihood(y) - other(y)).clamp(min=0)
+
+    # The rest is how the losses, the methods and the audits ask a family. It is private, and
+    # every part has a form that serves a user's subclass.
 
     # Whether each loss is a formula of `_operands` and y alone, so that terms can share a kernel.
     _elementwise: ClassVar[bool] = False
+    # The coordinates in which the loss audit searches the members.
+    _chart: ClassVar[type[Chart]] = ConstraintChart
+
+    @property
+    def _observes(self) -> Observations:
+        predictive = self.predictive()
+        if predictive.event_shape:
+            return "vectors"
+        if predictive.has_enumerate_support:
+            return "binary" if predictive.support is constraints.boolean else "classes"
+        return "counts" if getattr(predictive.support, "is_discrete", False) else "reals"
 
     @property
     def _classes(self) -> int | None:
-        """K, if observations are classes."""
+        """K, if the targets are labels that `class_weight` and `ignore_index` apply to."""
         return None
+
+    def _parameters(self) -> dict[str, Tensor]:
+        """The arguments from which the constructor builds this member."""
+        return {name: getattr(self, name) for name in self.arg_constraints}
+
+    @classmethod
+    def _as_observations(cls, y: Tensor, classes: int | None) -> Tensor:
+        """A user's observations, as `outer_optimum` takes them but for the dtype."""
+        if classes is not None:
+            raise ValueError("classes applies only to a Dirichlet with integer labels")
+        return y
 
     def _like(self) -> Tensor:
         """A parameter, for its dtype and device."""

@@ -10,9 +10,10 @@ from torch.distributions import Distribution, constraints, register_kl
 
 from .. import _checks
 from .._devices import placed, widest
-from ..formulas.definition import Formula
 from ..kernels.evaluate import Input, Term, Weight, evaluate, evaluate_sum
+from ..special.formula import Formula
 from .base import Base, Family, Position
+from .scalar import double
 
 
 def as_parameters(*values: Any) -> list[Tensor]:
@@ -161,6 +162,10 @@ class ClosedFormFamily(Family):
     def _kl(self, other: Self) -> Tensor:
         self._check_pair(other)
         return evaluate(self._formulas.kl, (*self._operands(), *other._operands()))
+
+    def _doubled(self) -> Self:
+        """In float64, so that the parts of a gradient add up before they are rounded."""
+        return self._from_inputs([Input(double(x.raw), x.link) for x in self._inputs])
 
     def _check_pair(self, other: Self) -> None:
         if self.event_shape != other.event_shape:

@@ -3,6 +3,6 @@
 Nothing here is needed to use the library: each call takes the fastest back end that can serve it.
 """
 
-from .choice import available_backends, use_backend
+from .backends import available_backends, use_backend
 
 __all__ = ["available_backends", "use_backend"]

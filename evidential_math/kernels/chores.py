@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import choice
+from .._torch_internals import is_transformed
+from . import backends
 from .fallback import Guarded
 
 
@@ -29,13 +30,13 @@ def _plain_share(labels: Tensor, ignored: int, dtype: torch.dtype) -> Tensor:
 _scale, _share = _with_triton("scale", _plain_scale), _with_triton("share", _plain_share)
 
 
-def scale(backend: choice.Backend, arrays: Sequence[Tensor], factor: Tensor) -> None:
+def scale(backend: backends.Backend, arrays: Sequence[Tensor], factor: Tensor) -> None:
     """Multiply contiguous arrays by a scalar, in place."""
     (_scale if backend == "triton" else _plain_scale)(arrays, factor)
 
 
 def share(labels: Tensor, ignored: int, dtype: torch.dtype) -> Tensor:
     """1/n, where n of the labels are not the ignored one."""
-    hidden = torch.compiler.is_compiling() or choice.is_transformed([labels])
-    fused = not hidden and labels.numel() > 0 and choice.choose(labels.device) == "triton"
+    hidden = torch.compiler.is_compiling() or is_transformed([labels])
+    fused = not hidden and labels.numel() > 0 and backends.choose(labels.device) == "triton"
     return (_share if fused else _plain_share)(labels, ignored, dtype)

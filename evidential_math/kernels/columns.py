@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .choice import is_transformed
+from .._torch_internals import is_transformed
 
 WORTHWHILE = 1 << 12
 

@@ -9,29 +9,27 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ..formulas.definition import FORMULAS
+from .._torch_internals import constant_when_compiled, in_torch_func, is_transformed
+from ..special.formula import FORMULAS
 from ..special.links import Link
-from . import choice, fused, reference
+from . import backends, fused, plain
 from .program import Program, Summand
 
 
+@constant_when_compiled
 def _is_exporting() -> bool:
+    """In torch 2.11 the compiler takes `is_exporting` for True, unless it really makes the call."""
     return torch.compiler.is_exporting()
-
-
-# In torch 2.11 the compiler takes `is_exporting` for True, unless it runs the call for itself.
-# This is `torch.compiler.assume_constant_result`, without its second of importing the compiler.
-_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def evaluate(program: Program, dtype: torch.dtype, tensors: list[Tensor]) -> Tensor:
     """The program's values for aligned inputs, in a form that the compiler can trace."""
-    if torch._C._are_functorch_transforms_active():
-        return reference.without_custom_rules(program, dtype, tensors)
+    if in_torch_func():
+        return plain.without_custom_rules(program, dtype, tensors)
     # An exported graph should need nothing but torch.
     if tensors[0].device.type not in ("cpu", "cuda") or _is_exporting():
         # The compiler refuses a custom function that gets one tensor twice, as KL(q‖q) does.
-        return reference.Reverse.apply(program, dtype, *[x.view_as(x) for x in tensors])
+        return plain.Reverse.apply(program, dtype, *[x.view_as(x) for x in tensors])
     needed = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
     return _operator(_describe(program), dtype, needed, tensors)[0]
 
@@ -61,8 +59,8 @@ def _operator(
 ) -> list[Tensor]:
     """The values, then each element's gradient for the inputs that need one."""
     program = _program(description)
-    plain = 0 in fused.layout(program, inputs)[0] or choice.is_transformed(inputs)
-    backend = "torch" if plain else choice.choose(inputs[0].device)
+    by_torch = 0 in fused.layout(program, inputs)[0] or is_transformed(inputs)
+    backend = "torch" if by_torch else backends.choose(inputs[0].device)
     values, gradients = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
     return [values, *(gradient for gradient in gradients if gradient is not None)]
 

@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from .._devices import placed, widest
-from ..formulas.definition import Formula
+from .._torch_internals import is_transformed
+from ..special.formula import Formula
 from ..special.links import Link, Positive
 from ..special.scaled import Scaled
-from . import choice, compiled, fused, reference
+from . import backends, compiled, fused, plain
 from .program import Program, Summand
 
 _CALLS: dict[tuple[object, ...], fused.Call] = {}
@@ -97,11 +98,11 @@ def evaluate_sum(
         tensors.append(_operand(weight, home))
     recipe = tuple(summands), tuple(links), weight is not None, isinstance(weight, Ignoring)
 
-    if plain := not compiling and not choice.is_transformed(tensors):
+    if eager := not compiling and not is_transformed(tensors):
         # A small call costs less than deciding how to make it, so the decision is remembered.
         interleaved = fused.interleaving(tensors) if not summands[0].formula.per_class else 0
         facts = [(x.dtype, x.shape, x.device, x.requires_grad) for x in tensors]
-        key = recipe, total, interleaved, torch.is_grad_enabled(), choice.forced(), *facts
+        key = recipe, total, interleaved, torch.is_grad_enabled(), backends.forced(), *facts
         if call := _CALLS.get(key):
             return call(tensors)
 
@@ -110,8 +111,8 @@ def evaluate_sum(
     aligned, shape = _align(program, tensors)
     if compiling:
         values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
-    elif not plain or 0 in shape or (backend := choice.choose(aligned[0].device)) == "torch":
-        values = reference.BothModes.apply(program, dtype, *aligned)
+    elif not eager or 0 in shape or (backend := backends.choose(aligned[0].device)) == "torch":
+        values = plain.BothModes.apply(program, dtype, *aligned)
     else:
         needed = [torch.is_grad_enabled() and x.requires_grad for x in aligned]
         interleaved *= aligned[0] is tensors[0]

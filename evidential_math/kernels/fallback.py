@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import choice
+from . import backends
 
 _REPORTED: set[object] = set()
 
@@ -23,17 +23,17 @@ class Guarded:
         self._failed = False
 
     def __call__(self, *arguments: Any) -> Any:
-        if not self._failed or choice.forced():
+        if not self._failed or backends.forced():
             try:
                 self._function = self._function or self._build()
                 return self._function(*arguments)
             except Exception as error:  # compilers and drivers raise all kinds
-                if choice.forced() or isinstance(error, torch.OutOfMemoryError):
+                if backends.forced() or isinstance(error, torch.OutOfMemoryError):
                     raise
                 self._failed = True
                 if type(error) not in _REPORTED:
                     _REPORTED.add(type(error))
-                    message = choice.fallback_message(f"a kernel failed with {summary(error)}")
+                    message = backends.fallback_message(f"a kernel failed with {summary(error)}")
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
         return self._plain(*arguments)
 

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import chores, columns, reference
-from .choice import Backend, is_transformed
+from .._torch_internals import is_transformed
+from . import chores, columns, plain
+from .backends import Backend
 from .fallback import Guarded
 from .graph import Signature, Slot
 from .program import Program
@@ -19,11 +20,11 @@ _MODULES = {"llvm": ".llvm.kernel", "triton": ".triton.kernel"}
 
 @functools.cache
 def _kernel(backend: Backend, signature: Signature) -> Callable[..., Tensor]:
-    plain = reference.Kernel(signature)
+    by_torch = plain.Kernel(signature)
     if backend == "torch":
-        return plain
+        return by_torch
     return Guarded(
-        lambda: importlib.import_module(_MODULES[backend], __package__).Kernel(signature), plain
+        lambda: importlib.import_module(_MODULES[backend], __package__).Kernel(signature), by_torch
     )
 
 
@@ -127,7 +128,7 @@ class Fused(torch.autograd.Function):
         # backward pass through a retained graph computes them again.
         gradients, ctx.gradients = ctx.gradients, None
         if torch.is_grad_enabled() or is_transformed([upstream]):
-            return None, *reference.gradients(call.program, call.dtype, inputs, needed, upstream)
+            return None, *plain.gradients(call.program, call.dtype, inputs, needed, upstream)
         if gradients is None:
             gradients = call.launch(inputs)[1]
         call.scale(gradients, upstream)

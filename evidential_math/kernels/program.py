@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..formulas.definition import Formula
+from ..special.formula import Formula
 from ..special.links import Link, Positive
 from ..special.ops import Real, where
 from ..special.scaled import Scaled

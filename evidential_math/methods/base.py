@@ -13,12 +13,12 @@ from .._devices import placed
 from .._weighting import spelled_out, weigh
 from ..families.base import Family
 from ..families.beta import Beta
-from ..families.classes import ClassFamily
+from ..families.classes.family import ClassFamily
 from ..families.dirichlet import Dirichlet
-from ..formulas import penalties
 from ..kernels.evaluate import Input, Term, Weight, evaluate_sum
 from ..losses import Reduction, inner_loss, outer_loss
 from ..regularizers import _as_dirichlet, _evaluated, _require_family, _require_nonnegative
+from ..special.formula import given
 
 Terms: TypeAlias = Mapping[str, tuple[float | Tensor, Tensor]]
 # The same, where a value may still be a formula of q's parameters and y.
@@ -102,7 +102,7 @@ class Method(torch.nn.Module):
             if self._needs_kept:
                 inputs["kept"] = _kept(q, weight)
             terms = [
-                (coefficient, x if isinstance(x, Term) else Term(penalties.given, [x]))
+                (coefficient, x if isinstance(x, Term) else Term(given, [x]))
                 for coefficient, x in recipe(self, q, y, **inputs).values()
             ]
         return evaluate_sum(terms, [*q._operands(), Input(y)], weight, total)

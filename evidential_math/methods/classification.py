@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .. import regularizers
 from ..families.beta import Beta
+from ..families.classes import penalties
 from ..families.dirichlet import Dirichlet
-from ..formulas import penalties
 from ..kernels.evaluate import Term
 from ..regularizers import _require_labels
 from .base import Method, Recipe, average, data_term, nonnegative, one_kernel, positive, same_kind

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from ..families.factors import wide
+from .._devices import wide
 from ..families.normal_inverse_gamma import NormalInverseGamma
+from ..families.normal_inverse_gamma.fusion import Member, fused
 from ..families.sampling import widened
-from ..formulas.fusion import Member, fused
 from ..kernels.evaluate import Input
 from ..regularizers import _require_family
 

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._devices import placed
+from .._devices import placed, wide
 from ..families.closed_form import as_parameters
-from ..families.factors import wide
 from ..families.normal_inverse_gamma import NormalInverseGamma
 from ..families.normal_inverse_wishart import NormalInverseWishart
 from ..kernels.evaluate import Input, Term

@@ -4,9 +4,9 @@ import math
 
 from torch import Tensor
 
+from .._devices import wide
 from ..families.beta import Beta
 from ..families.dirichlet import Dirichlet
-from ..families.factors import wide
 from ..families.gamma import Gamma
 from ..families.normal_inverse_gamma import NormalInverseGamma
 from ..families.normal_inverse_wishart import NormalInverseWishart

@@ -12,8 +12,8 @@ from torch.nn.functional import logsigmoid
 
 from .._devices import placed
 from ..families.closed_form import broadcast
-from ..formulas import first_order
 from ..kernels.evaluate import Input, evaluate
+from . import formulas
 
 
 def _observed(value: Any, like: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class Normal(distributions.Normal):
         scale = spread.value() if is_scale else spread.positive().sqrt().value
         super().__init__(loc, scale, validate_args=False)
         self._inputs, self._is_scale = (Input(loc), spread), is_scale
-        self._nll = first_order.normal_scale_nll if is_scale else first_order.normal_nll
+        self._nll = formulas.normal_scale_nll if is_scale else formulas.normal_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         loc, spread = (_expanded(x, batch_shape) for x in self._inputs)
@@ -56,7 +56,7 @@ class Normal(distributions.Normal):
 class Poisson(distributions.Poisson):
     def __init__(self, rate: Input) -> None:
         super().__init__(rate.value(), validate_args=False)
-        self._inputs, self._nll = (rate,), first_order.poisson_nll
+        self._inputs, self._nll = (rate,), formulas.poisson_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         return type(self)(_expanded(self._inputs[0], batch_shape))
@@ -87,4 +87,4 @@ class MultivariateNormal(distributions.MultivariateNormal):
             self._unit_tril.to(y.dtype), (y - self.loc).unsqueeze(-1), upper=False
         ).squeeze(-1)
         inputs = [Input(y.new_zeros(())), self._variances, Input(innovations)]
-        return -evaluate(first_order.normal_nll, inputs).sum(-1)
+        return -evaluate(formulas.normal_nll, inputs).sum(-1)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _checks
 from ..families.closed_form import broadcast
-from .pearson import Pearson, pearson
+from ..families.partial_moments import Moments, partial_moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +71,13 @@ def compare(samples: Any, marginal: Any, *, level: float = 0.95) -> Comparison:
 def wasserstein1(samples: Any, marginal: Any) -> Tensor:
     """W₁ = ∫|F̂(x) − F(x)| dx, between the samples' empirical cdf F̂ and a marginal's cdf F.
 
-    The integral is in closed form, with no grid and no sampling. It carries no gradient.
+    For the library's marginals and their counterparts in torch the integral is in closed form. For
+    other distributions it is a quadrature over the quantiles. It carries no gradient.
 
     Args:
         samples: Finite values of shape [d, ...], where ... broadcasts with the marginal's batch.
-        marginal: One of ``q.marginals()``, or torch's Beta, Gamma, InverseGamma or StudentT.
+        marginal: One of ``q.marginals()``, torch's Beta, Gamma, InverseGamma or StudentT, or any
+            distribution of one number that has ``cdf``, ``icdf`` and ``mean``.
 
     Returns:
         The distances, in float64 on the CPU; inf where the marginal has no mean.
@@ -112,8 +114,8 @@ def _sorted(samples: Any) -> Tensor:
     return x.sort(0).values
 
 
-def _aligned(samples: Any, marginal: Any) -> tuple[Tensor, Pearson]:
-    x, target = _sorted(samples), pearson(marginal)
+def _aligned(samples: Any, marginal: Any) -> tuple[Tensor, Moments]:
+    x, target = _sorted(samples), partial_moments(marginal)
     shape = broadcast({"the samples' batch": x.shape[1:], "the marginal": target.law.batch_shape})
     return x.movedim(0, -1).expand(*shape, len(x)).movedim(-1, 0), target
 
@@ -124,7 +126,7 @@ def _levels(x: Tensor) -> Tensor:
     return (steps / len(x)).view(-1, *[1] * (x.dim() - 1))
 
 
-def _distance(x: Tensor, target: Pearson) -> Tensor:
+def _distance(x: Tensor, target: Moments) -> Tensor:
     cdf = target.law.cdf(x)
     integral = target.shortfall(x, cdf)
     tails = integral[0] + (integral[-1] - (x[-1] - target.mean))

@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor, distributions
 
 from ..families.base import Family
-from ..families.normal_inverse_wishart import NormalInverseWishart
 
 _THETA: dict[type, dict[str, str]] = {
     distributions.Bernoulli: {"probs": "probs"},
@@ -16,7 +15,6 @@ _THETA: dict[type, dict[str, str]] = {
         "variance": "variance",
         "covariance": "covariance_matrix",
     },
-    NormalInverseWishart: {name: name for name in ("loc", "kappa", "df", "scale_tril")},
 }
 
 
@@ -30,7 +28,7 @@ def parameters_of(prediction: Any) -> dict[str, Tensor]:
         if isinstance(prediction, kind):
             return {name: getattr(prediction, attribute) for name, attribute in attributes.items()}
     if isinstance(prediction, Family):
-        return {name: getattr(prediction, name) for name in prediction.arg_constraints}
+        return prediction._parameters()
     if isinstance(prediction, distributions.Distribution):
         return {"mean": prediction.mean, "variance": prediction.variance}
     raise TypeError(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
-from evidential_math.verification import textbook
+from evidential_math.verification.numerics import textbook
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import torch
-from evidential_math.verification import textbook
+from evidential_math.verification.numerics import textbook
 from torch import Tensor
 
 import evidential_math as em

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from evidential_math._torch_internals import allocations
 from evidential_math.reference.shards import one_thread
 
 Clock = Callable[[], float]  # makes a call, and returns its seconds
@@ -106,6 +107,4 @@ def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True, acc_events=True) as trace:
         step()
-    events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-    sizes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
-    return int(torch.tensor([0, *sizes]).cumsum(0).max())
+    return int(torch.tensor([0, *allocations(trace)]).cumsum(0).max())

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from evidential_math.verification.loss_audit import laws
-from evidential_math.verification.loss_audit.audit import _family, _instance
-from evidential_math.verification.loss_audit.charts import CHARTS
-from evidential_math.verification.loss_audit.command import _loaded
-from evidential_math.verification.loss_audit.risk import Risk
-from evidential_math.verification.loss_audit.stability import TOLERANCE, _evaluate
-from evidential_math.verification.loss_audit.subject import LossError, Subject
 from torch import Tensor
 
 import evidential_math as em
+from evidential_math.audit.loss import laws
+from evidential_math.audit.loss.audit import _family, _instance
+from evidential_math.audit.loss.command import _loaded
+from evidential_math.audit.loss.probe import LossError, ProbedLoss
+from evidential_math.audit.loss.risk import Risk
+from evidential_math.audit.loss.stability import TOLERANCE, _evaluate
+from evidential_math.families.chart import Array
 
 from .baselines import Function
 from .cases import LOSSES, SOURCES, WEIGHTED, Case
@@ -44,7 +44,7 @@ def loaded(target: str, family: str, labels: str | None, seed: int) -> Iterator[
     kind = _family(family)
     with redirect_stdout(sys.stderr), _loaded(target) as loss, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        yield UserLoss(target, _instance(loss), kind, labels or laws.DEFAULTS[kind], seed)
+        yield UserLoss(target, _instance(loss), kind, labels or laws.default(kind), seed)
 
 
 class UserLoss:
@@ -62,7 +62,7 @@ class UserLoss:
         self.name, self._loss, self._labels = name, loss, labels
         self._random = np.random.default_rng(seed)
         law = laws.discretise(laws.named(labels, family), family)
-        self._chart = CHARTS[family](family, law, alpha_min=1.0)  # as the timed inputs have it
+        self._chart = family._chart(family, law, alpha_min=1.0)  # as the timed inputs have it
         self._risk = self._risk_of(loss)
         self.width = law.centre.numel() if SOURCES[family].width > 1 else 1
         # Every batch has these labels, so a term that depends on y alone is a constant.
@@ -71,7 +71,7 @@ class UserLoss:
 
         _evaluate(self._risk, self._points(0)[0], self._y, torch.float32)  # it may refuse float32
 
-        self._in_float64 = self._risk.subject.epsilon < 1e-10
+        self._in_float64 = self._risk.loss.epsilon < 1e-10
         self._rounding = 1e-9 if self._in_float64 else 1e-4
         self.nearest = min(self._matches(), key=lambda m: max(m.distance, self._rounding))
         self._ours = self._risk_of(self.nearest.case.ours)
@@ -101,7 +101,7 @@ class UserLoss:
     def document(self) -> dict[str, Any]:
         """The entry ``loss`` of the results."""
         nearest = self.nearest
-        comparable = not self._risk.subject.random and (self.same or self._in_float64)
+        comparable = not self._risk.loss.random and (self.same or self._in_float64)
         rows = [self._decade(power) for power in _POWERS] if comparable else []
         first_wrong = {
             part: next((row["evidence"] for row in rows if row[part] > TOLERANCE), None)
@@ -111,7 +111,7 @@ class UserLoss:
             "name": self.name,
             "family": self._chart.family.__name__,
             "labels": self._labels,
-            "random": self._risk.subject.random,
+            "random": self._risk.loss.random,
             "nearest": {
                 "case": nearest.name,
                 "distance": nearest.distance,
@@ -132,7 +132,7 @@ class UserLoss:
         return "near" if self.nearest.distance < _NEAR else "far"
 
     def _risk_of(self, loss: Function) -> Risk:
-        return Risk(Subject(loss, self._chart, self._random), self._chart, self._chart.law)
+        return Risk(ProbedLoss(loss, self._chart, self._random), self._chart, self._chart.law)
 
     def _matches(self) -> Iterator[Match]:
         """Each of our losses for the family, the plainest first."""
@@ -142,11 +142,11 @@ class UserLoss:
             chart.parameters(torch.tensor(chart.scatter(e, self._random), requires_grad=True))
             for e in evidence
         ]
-        yours = np.array([self._risk.subject(p, self._y).mean().item() for p in batches])
+        yours = np.array([self._risk.loss(p, self._y).mean().item() for p in batches])
         if not (np.isfinite(yours).all() and yours.std() > 0):
             raise LossError("the loss is constant or not finite at ordinary parameters")
 
-        def values(case: Case) -> laws.Array:
+        def values(case: Case) -> Array:
             return np.array([case.ours(chart.family(**p), self._y).item() for p in batches])
 
         def match(name: str, case: Case) -> Match:
@@ -193,7 +193,7 @@ class UserLoss:
         if exact is not risk:
             expected[0] = expected[0] + self.nearest.offset
         value, *gradients = (
-            float((a - b).abs().max() / b.abs().max().clamp(min=exact.subject.scale))
+            float((a - b).abs().max() / b.abs().max().clamp(min=exact.loss.scale))
             if a.isfinite().all() and b.isfinite().all()
             else math.inf
             for a, b in zip(found, expected, strict=True)

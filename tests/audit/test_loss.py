@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from evidential_math.audit.loss.charts import CHARTS
 from torch import digamma, lgamma, log
 from torch.distributions import kl_divergence
 
 import evidential_math as em
 from evidential_math.audit.loss import LossError, audit_loss, laws
-from evidential_math.audit.loss.charts import CHARTS
 from evidential_math.audit.loss.probe import ProbedLoss
 from evidential_math.audit.loss.risk import Risk
 

@@ -15,7 +15,7 @@ from without_gpu.device import Device
 
 import evidential_math as em
 from evidential_math import methods
-from evidential_math.kernels import choice, fallback, fused
+from evidential_math.kernels import backends, fallback, fused
 from evidential_math.kernels.evaluate import _CALLS
 
 CLASSES, NUMBERS = em.nn.DirichletHead(None, 10), em.nn.NormalInverseGammaHead(None)
@@ -117,7 +117,7 @@ def test_float64_arrays_reach_mps_as_float32(device):
 @pytest.fixture
 def fresh():
     """No kernel, decision or warning is remembered before the test or after it."""
-    caches = fused._kernel.cache_clear, choice._default.cache_clear, _CALLS.clear
+    caches = fused._kernel.cache_clear, backends._default.cache_clear, _CALLS.clear
     for clear in (*caches, fallback._REPORTED.clear):
         clear()
     yield
@@ -139,7 +139,7 @@ def losses(z, y):
             mock.Mock(side_effect=RuntimeError("Failed to find C compiler.")),
             "RuntimeError: Failed to find C compiler",
         ),
-        ("evidential_math.kernels.choice._has_triton", lambda: False, "Triton is not installed"),
+        ("evidential_math.kernels.backends._has_triton", lambda: False, "Triton is not installed"),
         ("torch.cuda.get_device_capability", lambda _: (6, 1), "capability 7.0, not 6.1"),
     ],
 )

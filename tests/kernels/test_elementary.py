@@ -6,8 +6,8 @@ import mpmath
 import pytest
 import torch
 
-from evidential_math.formulas.definition import Formula
 from evidential_math.kernels.evaluate import Input, evaluate
+from evidential_math.special.formula import Formula
 
 FORMULAS = {
     name: Formula(lambda x, name=name: (getattr(x, name)(), (None,)))

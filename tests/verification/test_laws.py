@@ -66,7 +66,7 @@ def test_a_correct_family_passes():
 
 
 def on_torch():
-    return em.kernels.choice.choose(torch.device("cpu")) == "torch"
+    return em.kernels.backends.choose(torch.device("cpu")) == "torch"
 
 
 FAULTS = {

@@ -12,7 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from evidential_math.kernels import choice
+from evidential_math.kernels import backends
 
 
 class Launch(NamedTuple):
@@ -46,7 +46,7 @@ def compiling(capability: int, run: Callable[[Launch], None]) -> Iterator[None]:
 
     with (
         mock.patch.object(JITFunction, "run", launch),
-        mock.patch.object(choice, "available_backends", return_value=("triton", "llvm")),
-        choice.use_backend("triton"),
+        mock.patch.object(backends, "available_backends", return_value=("triton", "llvm")),
+        backends.use_backend("triton"),
     ):
         yield

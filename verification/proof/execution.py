@@ -18,10 +18,14 @@ import numpy as np
 import sympy as sp
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from evidential_math import kernels
+from evidential_math._torch_internals import (
+    TorchDispatchMode,
+    tree_leaves,
+    tree_map_only,
+    without_dispatch_modes,
+)
 from evidential_math.special import gamma, ops
 
 from .algebra import Expr, simplest
@@ -246,7 +250,7 @@ class _Fitted(torch.autograd.Function):
         exact = FITTED[name](x)
         for _ in range(order):
             exact = -((1 + x) ** 2) * exact.diff(x)
-        with _disable_current_modes():
+        with without_dispatch_modes():
             value = ops.fitted_slope(name, t, t) if order else ops.fitted(name, t)
             at = np.frompyfunc(lambda t: exact.xreplace({x: simplest(1 / t - 1)}), 1, 1)
             execution.write(value, at(execution.read(t)))

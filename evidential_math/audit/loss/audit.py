@@ -13,14 +13,15 @@ from torch.distributions import Distribution
 import evidential_math as em
 from evidential_math._reporting import results
 
+from ...families.chart import DECADE
 from . import laws, minimiser, propriety, report, stability
-from .charts import CHARTS, DECADE, Gaussian
 from .finding import Finding, power
 from .landscape import Landscape, Section, survey
 from .noise import Noise
 from .probe import LossError, ProbedLoss, told
 from .risk import Risk
 
+_BUILT_IN = [x for x in vars(em).values() if isinstance(x, type) and em.Family in x.__mro__[1:]]
 _SHORT = {"nig": em.NormalInverseGamma, "niw": em.NormalInverseWishart}
 _RANDOM = (
     "The loss is erratic, as when it samples or keeps a state, and that would hide the small "
@@ -90,7 +91,8 @@ def audit_loss(
             a q of batch shape [N] and N labels, which are integers for classes and floating-point
             otherwise. It returns the batch mean or N values.
         family: One of the five classes, or its name in any case, with or without hyphens;
-            ``"nig"`` and ``"niw"`` also serve.
+            ``"nig"`` and ``"niw"`` also serve. Or a `Family` of your own whose parameters are
+            numbers, each real or above a bound.
         labels: The law of y: a torch distribution, or ``"categorical:P0,P1,..."``,
             ``"bernoulli:P"``, ``"negative-binomial:MEAN,VARIANCE"``, ``"poisson:MEAN"``,
             ``"normal:MEAN,SD"`` or ``"student-t:DF"``. By default the classes (0.6, 0.3, 0.1), a
@@ -110,10 +112,10 @@ def audit_loss(
     """
     kind = _family(family)
     if alpha_min is None:
-        alpha_min = 1.0 if CHARTS[kind] is Gaussian else 0.0
+        alpha_min = kind._chart.usual_alpha_min
     if not 0 <= alpha_min <= 1000:
         raise ValueError(f"alpha_min must be from 0 to 1000, got {alpha_min}")
-    labels = laws.DEFAULTS[kind] if labels is None else labels
+    labels = laws.default(kind) if labels is None else labels
     if not isinstance(labels, str | Distribution):
         raise ValueError(f"labels must be a text or a distribution, got a {type(labels).__name__}")
 
@@ -126,7 +128,7 @@ def audit_loss(
         torch.default_generator.manual_seed(seed)
         random = np.random.default_rng(seed)
         law = laws.discretise(laws.named(labels, kind) if isinstance(labels, str) else labels, kind)
-        chart = CHARTS[kind](kind, law, alpha_min)
+        chart = kind._chart(kind, law, alpha_min)
         risk = Risk(ProbedLoss(_instance(loss), chart, random), chart, law)
         findings, plots = _examine(risk, random)
     setting = {
@@ -211,11 +213,11 @@ def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]
 
 
 def _family(family: str | type[em.Family]) -> type[em.Family]:
-    names = {kind.__name__.lower(): kind for kind in CHARTS} | _SHORT
+    names = {kind.__name__.lower(): kind for kind in _BUILT_IN} | _SHORT
     key = family.lower().replace("-", "").replace("_", "") if isinstance(family, str) else None
     if key in names:
         return names[key]
-    if isinstance(family, type) and family in CHARTS:
+    if isinstance(family, type) and issubclass(family, em.Family):
         return family
     raise ValueError(
         "family must be dirichlet, beta, gamma, normal-inverse-gamma (nig) or "

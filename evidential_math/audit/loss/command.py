@@ -25,7 +25,8 @@ def examine(target: str, family: str, **options: Any) -> LossAudit:
     """Audit ``FILE.py:NAME``. What the file prints goes to stderr."""
     status = Console(stderr=True).status("Auditing the loss")
     with redirect_stdout(sys.stderr), _loaded(target) as loss, status:
-        audit = audit_loss(loss, family, **options)
+        own = getattr(sys.modules[_MODULE], family, None)  # a family that the file defines
+        audit = audit_loss(loss, own if isinstance(own, type) else family, **options)
     return replace(audit, setting=audit.setting | {"loss": target})
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .laws import Array
+from ...families.chart import Array
 from .noise import Noise
 from .risk import Risk
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .laws import Array
+from ...families.chart import Array
 from .risk import Risk
 
 

@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ...families.chart import DECADE, Array
 from . import rays
-from .charts import DECADE
 from .descent import descend
-from .laws import Array
 from .noise import Noise
 from .risk import Risk
 

@@ -1,74 +1,41 @@
 """The law of the labels, as a few weighted labels."""
 
-from dataclasses import dataclass
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, distributions
 from torch.distributions import Distribution, constraints
 
 import evidential_math as em
 
-Array = NDArray[np.float64]
+from ...families.chart import Law, Observations
 
 MOST_CLASSES, MOST_DIMENSIONS, LARGEST_COUNT = 10, 3, 2000
-_FORMS: dict[type[em.Family], tuple[str, ...]] = {
-    em.Dirichlet: ("categorical:P0,P1,...",),
-    em.Beta: ("bernoulli:P",),
-    em.Gamma: ("negative-binomial:MEAN,VARIANCE", "poisson:MEAN"),
-    em.NormalInverseGamma: ("normal:MEAN,SD", "student-t:DF"),
-    em.NormalInverseWishart: ("normal:MEAN,SD", "student-t:DF"),
+_FORMS: dict[Observations, tuple[str, ...]] = {
+    "classes": ("categorical:P0,P1,...",),
+    "binary": ("bernoulli:P",),
+    "counts": ("negative-binomial:MEAN,VARIANCE", "poisson:MEAN"),
+    "reals": ("normal:MEAN,SD", "student-t:DF"),
+    "vectors": ("normal:MEAN,SD", "student-t:DF"),
 }
-DEFAULTS: dict[type[em.Family], str] = {
-    em.Dirichlet: "categorical:0.6,0.3,0.1",
-    em.Beta: "bernoulli:0.7",
-    em.Gamma: "negative-binomial:3,7.5",
-    em.NormalInverseGamma: "normal:0,1",
-    em.NormalInverseWishart: "normal:0,1",
+_DEFAULTS: dict[Observations, str] = {
+    "classes": "categorical:0.6,0.3,0.1",
+    "binary": "bernoulli:0.7",
+    "counts": "negative-binomial:3,7.5",
+    "reals": "normal:0,1",
+    "vectors": "normal:0,1",
 }
 
 
-@dataclass(frozen=True)
-class Law:
-    """Labels along axis 0, with weights that sum to 1, and their typical place and width."""
-
-    labels: Tensor
-    weights: Array
-    centre: Tensor
-    width: Tensor
-
-    def sample(self, size: int) -> Tensor:
-        """The indices of equally weighted labels at evenly spaced quantiles."""
-        levels = (np.arange(size) + 0.5) / size
-        return torch.from_numpy(np.searchsorted(np.cumsum(self.weights), levels))
-
-    def batches(self, size: int) -> list[tuple[float, Tensor]]:
-        """Coefficients and batches of one size, whose means combine to the law's expectation.
-
-        A batch can weight a label only by a whole number of copies, so each batch covers part of
-        the weights and leaves the rest to the next. Its spare rows hold the likeliest label, and
-        a last batch of that label alone, with a negative coefficient, cancels them.
-        """
-        owed, mode, filled = self.weights.copy(), int(self.weights.argmax()), 0.0
-        batches = []
-        while owed.sum() > 1e-14:
-            turn = np.where(np.argsort(np.argsort(-owed)) < size // 2, owed, 0)  # as many as fit
-            mass = turn.sum()
-            counts = np.floor(size * turn / mass + 1e-9).astype(int)
-            owed = np.maximum(owed - mass * counts / size, 0)
-            gaps = size - counts.sum()
-            counts[mode] += gaps
-            filled += mass * gaps / size
-            batches.append((mass, torch.from_numpy(np.repeat(np.arange(len(owed)), counts))))
-        return batches + [(-filled, torch.full((size,), mode))] * bool(filled)
+def default(family: type[em.Family]) -> str:
+    """The usual law of a family's labels."""
+    return _DEFAULTS[family._chart.observations(family)]
 
 
 def named(text: str, family: type[em.Family]) -> Distribution:
     """The distribution that a text such as ``"student-t:5"`` stands for."""
+    kind = family._chart.observations(family)
     name, _, listed = text.lower().partition(":")
-    wrong = ValueError(f"labels must be {' or '.join(_FORMS[family])}, got {text!r}")
-    if not any(form.startswith(f"{name}:") for form in _FORMS[family]):
+    wrong = ValueError(f"labels must be {' or '.join(_FORMS[kind])}, got {text!r}")
+    if not any(form.startswith(f"{name}:") for form in _FORMS[kind]):
         raise wrong
     try:
         numbers = torch.tensor([float(x) for x in listed.split(",")], dtype=torch.float64)
@@ -76,7 +43,7 @@ def named(text: str, family: type[em.Family]) -> Distribution:
         raise wrong from None
     if not numbers.isfinite().all():
         raise wrong
-    vector = family is em.NormalInverseWishart
+    vector = kind == "vectors"
     shape = numbers.new_tensor([[1.0, 0.5], [0.5, 1.0]])
     match name, list(numbers):
         case "categorical", [_, _, *_] if numbers.min() > 0 and abs(numbers.sum() - 1) < 0.02:
@@ -103,7 +70,8 @@ def named(text: str, family: type[em.Family]) -> Distribution:
 
 def discretise(law: Distribution, family: type[em.Family]) -> Law:
     """The weighted labels that stand for a distribution."""
-    vector = family is em.NormalInverseWishart
+    observations = family._chart.observations(family)
+    vector, classes = observations == "vectors", observations in ("binary", "classes")
     if law.batch_shape or len(law.event_shape) != vector:
         raise ValueError(
             f"labels must be one distribution over {'vectors' if vector else 'scalars'}, got batch "
@@ -111,13 +79,12 @@ def discretise(law: Distribution, family: type[em.Family]) -> Law:
         )
     support = law.support
     assert support is not None
-    discrete = family in (em.Dirichlet, em.Beta, em.Gamma)
-    classes = family in (em.Dirichlet, em.Beta)
+    discrete = classes or observations == "counts"
     if support.is_discrete != discrete or (classes and not law.has_enumerate_support):
         kind = "classes" if classes else "counts" if discrete else "real numbers"
         raise ValueError(f"labels must be a distribution over {kind}, got {type(law).__name__}")
     if classes:
-        return _classes(law, 2 if family is em.Beta else MOST_CLASSES)
+        return _classes(law, 2 if observations == "binary" else MOST_CLASSES)
     return _counts(law, support) if discrete else _vectors(law) if vector else _reals(law, support)
 
 

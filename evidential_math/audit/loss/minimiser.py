@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .charts import Chart
+from ...families.chart import Chart
 from .descent import descend
 from .finding import Finding, witnesses
 from .landscape import Course, Landscape

@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 
-from .charts import DECADE, Chart
-from .laws import Array
+from ...families.chart import DECADE, Array, Chart
 from .risk import Risk
 
 _POWERS = np.arange(-8, 13)  # the decades of evidence

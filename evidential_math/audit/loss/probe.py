@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .charts import Chart
-from .laws import Array
+from ...families.chart import Array, Chart
 
 LARGEST_BATCH = 4000
 

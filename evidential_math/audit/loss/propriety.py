@@ -2,15 +2,13 @@
 
 import numpy as np
 
+from ...families.chart import Array
 from . import laws
 from .descent import descend
 from .finding import Finding, witnesses
 from .landscape import survey
-from .laws import Array
 from .noise import Noise
 from .risk import Risk
-
-_TRUTHS = ((2.0, 3.0), (0.7, 0.8), (12.0, 6.0))  # a Gamma's α above its bound, and its mean
 
 
 def _under(truth: Array, risk: Risk) -> Risk:
@@ -39,10 +37,10 @@ def by_twins(risk: Risk, twins: Array) -> Finding:
 
 
 def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
-    """For the Gamma family, whose predictive does determine the member."""
+    """For a family such as the Gamma, whose predictive may determine the member."""
     chart = risk.chart
-    truths = np.log(np.array(_TRUTHS) / [1, float(chart.law.centre)])
-    searched = "Three truths, with means from 0.8 to 6; each risk over the same range as above."
+    truths = chart.truths()
+    searched = "Three truths, with evidence from 0.7 to 12; each risk over the same range as above."
     # A loss that couples its examples sees a small fixed sample of labels, whose minimiser is only
     # near the truth.
     clearly = 1.0 if risk.loss.coupled else 1e-5

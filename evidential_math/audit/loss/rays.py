@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .charts import DECADE
-from .laws import Array
+from ...families.chart import DECADE, Array
 from .noise import Noise, roughness
 from .risk import Risk
 

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .charts import Chart
-from .laws import Array, Law
+from ...families.chart import Array, Chart, Law
 from .probe import LARGEST_BATCH, LossError, ProbedLoss
 
 BATCH = 1000

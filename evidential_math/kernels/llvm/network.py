@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...formulas.definition import Formula
+from ...special.formula import Formula
 from ..program import Program
 
 

@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import torch
+from ..._torch_internals import openmp_entry
 
 _PROCESS = os.getpid()
 
@@ -18,7 +18,7 @@ def _openmp() -> Any:
     Its threads spin for a while after each of torch's operations, and would take the cores from
     any others.
     """
-    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return openmp_entry()
 
 
 @functools.cache

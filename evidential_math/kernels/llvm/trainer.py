@@ -6,7 +6,7 @@ import itertools
 import torch
 from llvmlite.ir import Value, VectorType
 
-from ...formulas.definition import Formula
+from ...special.formula import Formula
 from ..graph import Graph, Signature, Slot
 from ..program import Program, Summand
 from .builder import DOUBLE, FLOAT, I64, POINTER, Builder

@@ -2,7 +2,7 @@
 
 import torch
 
-from ...formulas.definition import Formula, Result, formula
+from ...special.formula import Formula, Result, formula
 from ...special.ops import Real, constant, horner, maximum, moderate_exp, multiply_add, where
 
 

@@ -7,6 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from ..._torch_internals import has_hooks
 from ...nn import Head
 from ..members import Member
 from ..plan import Plan
@@ -36,26 +37,13 @@ def require_alike(members: Sequence[Member]) -> None:
         raise Unsupported("the members differ in their layers or in the size of their data")
 
 
-def has_hooks(model: torch.nn.Module) -> bool:
-    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-    return any(getattr(module, kind) for module in model.modules() for kind in kinds)
-
-
 def split_head(model: torch.nn.Module) -> tuple[torch.nn.Sequential, Head] | None:
     """The layers up to the raw outputs, and a head without weights; None for other models."""
 
     def flat(module: torch.nn.Module) -> list[torch.nn.Module]:
-        nested = type(module) is torch.nn.Sequential
-        return (
-            [
-                layer
-                for child in module._modules.values()
-                if child is not None
-                for layer in flat(child)
-            ]
-            if nested
-            else [module]
-        )
+        if type(module) is not torch.nn.Sequential:
+            return [module]
+        return [layer for child in module if child is not None for layer in flat(child)]
 
     *layers, head = flat(model)
     if not isinstance(head, Head) or head.dim != -1 or has_hooks(model):

@@ -5,8 +5,8 @@ import itertools
 import torch
 from torch import Tensor, distributions
 
+from ...families.classes import formulas
 from ...families.closed_form import ClosedFormFamily
-from ...formulas import dirichlet
 from ...kernels.evaluate import Input
 from ...kernels.llvm.network import Network
 from ...kernels.program import Program, Summand
@@ -54,9 +54,9 @@ def _loss(
     prediction = head(torch.arange(head.raw_features, dtype=torch.float32, device="cpu"))
     entropy, inputs = None, tuple[Input, ...]()
     if isinstance(prediction, distributions.Categorical):  # the softmax is a Dirichlet's mean
-        formula, inputs = dirichlet.inner_nll, (Input(torch.arange(head.raw_features), "exp"),)
+        formula, inputs = formulas.inner_nll, (Input(torch.arange(head.raw_features), "exp"),)
     elif isinstance(prediction, distributions.Bernoulli):
-        formula, inputs = dirichlet.inner_nll, (Input(torch.tensor([-1, 0]), "exp"),)
+        formula, inputs = formulas.inner_nll, (Input(torch.tensor([-1, 0]), "exp"),)
     elif isinstance(prediction, likelihoods.Normal | likelihoods.Poisson):
         formula, inputs = prediction._nll, prediction._inputs
     elif isinstance(prediction, ClosedFormFamily) and not prediction.observation_shape:

@@ -1,0 +1,78 @@
+"""Every use of torch's private API. Each has a test, which tells when a release changes it."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only", "without_dispatch_modes"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+_PLAIN = Tensor, torch.nn.Parameter
+
+
+def in_torch_func() -> bool:
+    """Whether a transform of `torch.func`, such as `vmap` or `grad`, is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def is_transformed(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch needs to see the operations, which a kernel that reads memory would hide."""
+    for x in tensors:
+        if type(x) not in _PLAIN or not torch._C._has_storage(x) or x.is_neg():
+            return True
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+        or (torch._C._len_torch_dispatch_stack() > 0 and _records_a_graph())
+    )
+
+
+def _records_a_graph() -> bool:
+    keys = torch._C._TorchDispatchModeKey
+    return any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE))
+
+
+def has_values(x: Tensor) -> bool:
+    """False if x stands for other values: while it is traced, under `vmap`, or if it is fake."""
+    if torch._C._is_tracing() or x.is_meta:
+        return False
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        if torch._C._functorch.is_batchedtensor(x):
+            return False
+        x = torch._C._functorch.get_unwrapped(x)
+    return not isinstance(x, torch._subclasses.FakeTensor)
+
+
+def forward_mode_enabled() -> Any:
+    """A context in which forward-mode derivatives work, even inside a custom function's `jvp`."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def constant_when_compiled(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, without the second that its import takes."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def openmp_entry() -> Any:
+    """``GOMP_parallel`` of the OpenMP runtime that torch itself uses, or None."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def has_hooks(model: torch.nn.Module) -> bool:
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    return any(getattr(module, kind) for module in model.modules() for kind in kinds)
+
+
+def allocations(profile: Any) -> list[int]:
+    """The bytes of each allocation, and negative ones of each release, that a profile saw."""
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]

@@ -1,0 +1,5 @@
+"""All that the library knows of the `Beta` family."""
+
+from .distribution import Beta
+
+__all__ = ["Beta"]

@@ -1,0 +1,1 @@
+"""What the Dirichlet and the Beta share, as a Beta is a Dirichlet over two classes."""

@@ -1,0 +1,93 @@
+"""The shared part of the families over class probabilities."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ... import _checks
+from ...kernels.evaluate import evaluate
+from ...special import scaled
+from ...special.formula import Formula
+from ..closed_form import ClosedFormFamily
+from ..sampling import inside, log_gamma_draws
+from ..scalar import doubled
+from . import formulas, measures, wasserstein
+
+
+class ClassFamily(ClosedFormFamily):
+    """What the Dirichlet and the Beta share: their formulas, on concentrations [..., K]."""
+
+    _formulas = formulas
+
+    def _formula(self, name: str, y: Tensor) -> Formula:
+        return super()._formula(f"soft_{name}" if y.is_floating_point() else name, y)
+
+    def _check_labels(self, y: Tensor, name: str) -> None:
+        classes = self._classes
+        assert classes is not None
+        _checks.require_between(name, y, -1, classes, f"a class label from 0 to {classes - 1}")
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean p and the variance p(1 − p)/(S + 1) of each class's probability."""
+        a = self._operands()[0].positive()
+        total = scaled.class_sum(a)
+        return (a / total).value, (
+            a / total * (scaled.sum_of_others(a) / total) / (1 + total)
+        ).value
+
+    def _draws(self, sample_shape: Sequence[int]) -> Tensor:
+        (a,) = self._operands()
+        logs = log_gamma_draws(a, torch.Size((*sample_shape, *a.raw.shape)))
+        return inside(logs.softmax(-1), a.raw.dtype)
+
+    def posterior(self, observations: Tensor) -> Self:
+        """Add the count of each class to its concentration.
+
+        Args:
+            observations: Labels or soft labels, as for the losses, along an extra axis 0.
+        """
+        y = self._observed(observations, "observations", skip=1)
+        if not y.is_floating_point():
+            chosen = y.unsqueeze(-1) == torch.arange(self._classes or 0, device=y.device)
+            y = torch.where(chosen.any(-1, keepdim=True), chosen.float(), torch.nan)
+        return self._updated(y)
+
+    def pseudo_counts(self) -> Tensor:
+        return evaluate(measures.pseudo_counts, self._operands())
+
+    def total_entropy(self) -> Tensor:
+        return evaluate(measures.total_entropy, self._operands())
+
+    def aleatoric_entropy(self) -> Tensor:
+        return evaluate(measures.aleatoric_entropy, self._operands())
+
+    def mutual_information(self) -> Tensor:
+        return evaluate(measures.information, self._operands())
+
+    def expected_pairwise_kl(self) -> Tensor:
+        return evaluate(measures.pairwise_kl, self._operands())
+
+    def variance_parts(self) -> tuple[Tensor, Tensor]:
+        a = self._operands()
+        return evaluate(measures.aleatoric_variance, a), evaluate(measures.epistemic_variance, a)
+
+    def _class_variance_parts(self) -> tuple[Tensor, Tensor]:
+        """Each class's term of `variance_parts`."""
+        a = self._operands()[0].positive()
+        total = scaled.class_sum(a)
+        variance = a / total * (scaled.sum_of_others(a) / total)
+        return (variance / (1 + 1 / total)).value, (variance / (1 + total)).value
+
+    def _vacuity(self) -> Tensor:
+        return evaluate(measures.vacuity, self._operands())
+
+    def _wasserstein_parts(self) -> list[Tensor]:
+        distances = wasserstein.distances(doubled(self._operands()[0]).value)
+        return [x.to(self._like()) for x in distances]
+
+    def _probabilities(self) -> tuple[Tensor, Tensor]:
+        """p = a/S, and ln p with a small relative error even where p is nearly 1."""
+        a = self._operands()[0].positive()
+        return (a / scaled.class_sum(a)).value, -(scaled.sum_of_others(a) / a).log1p().value

@@ -1,0 +1,66 @@
+"""Expectations over a family's predictive, for the measures that it has no closed form of."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from .._devices import widest
+
+DRAWS = 4096
+
+
+def normal_scores(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Levels u in (0, 1) and weights, for ∫f(u) du as the trapezoidal rule in z, where u = Φ(z).
+
+    The levels crowd towards 0 and 1, where a quantile function diverges, and come as close to them
+    as the dtype allows.
+    """
+    dtype = widest(device)
+    z = torch.linspace(-1, 1, 57, dtype=dtype, device=device) * (7 if dtype == torch.float64 else 5)
+    return 0.5 * torch.erfc(-z / math.sqrt(2)), (-0.5 * z * z).softmax(0)
+
+
+def expectation(law: Distribution, f: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+    """E f(y), where f takes values of y along a new axis 0. The result has the dtype of ``like``.
+
+    It is a sum if y has finitely many values, a quadrature if y is a real number with quantiles,
+    and otherwise the mean of `DRAWS` draws, which are the same at every call.
+    """
+    y, weights = _weighted_values(law, like.device)
+    return (weights * f(y)).sum(0).to(like.dtype)
+
+
+def _weighted_values(law: Distribution, device: torch.device) -> tuple[Tensor, Tensor | float]:
+    if law.has_enumerate_support:
+        y = law.enumerate_support()
+        return y, law.log_prob(y).exp()
+    if not law.event_shape and not getattr(law.support, "is_discrete", False):
+        levels, weights = (x.view(-1, *[1] * len(law.batch_shape)) for x in normal_scores(device))
+        with suppress(NotImplementedError):
+            return law.icdf(levels), weights
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(0)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(0)
+        y = law.rsample((DRAWS,)) if law.has_rsample else law.sample((DRAWS,))
+    if law.has_rsample:
+        return y, 1 / DRAWS
+    log_mass = law.log_prob(y)  # these weights are equal, but carry the gradient of the law
+    return y, (log_mass - log_mass.detach()).softmax(0)
+
+
+def log_interval_probability(law: Distribution, lower: Tensor, upper: Tensor) -> Tensor:
+    """ln(F(upper) − F(lower)), or ln p(y) where the bounds are equal."""
+    observed, inside = lower == upper, law.mean.detach()
+    inside = inside.round() if getattr(law.support, "is_discrete", False) else inside
+
+    def cdf(x: Tensor, limit: float) -> Tensor:
+        unused = observed | x.isinf()  # a harmless argument there, or the gradient would be NaN
+        return torch.where(unused, limit, law.cdf(torch.where(unused, inside, x)))
+
+    exact = law.log_prob(torch.where(observed, lower, inside))
+    return torch.where(observed, exact, (cdf(upper, 1.0) - cdf(lower, 0.0)).log())

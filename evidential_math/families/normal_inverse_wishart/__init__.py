@@ -1,0 +1,5 @@
+"""All that the library knows of the `NormalInverseWishart` family."""
+
+from .distribution import NormalInverseWishart
+
+__all__ = ["NormalInverseWishart"]

@@ -1,0 +1,98 @@
+"""The multivariate Student-t distribution, the predictive of a normal-inverse-Wishart."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from ...special.scaled import Scaled
+from ..sampling import log_gamma_draws
+
+
+class MultivariateStudentT(Distribution):
+    """Student's t with f = v − D + 1 degrees of freedom, centre m and shape C = Ψ(1 + κ)/(κf).
+
+    The density is proportional to (1 + (y − m)ᵀC⁻¹(y − m)/f)^(−(f + D)/2). Get one from
+    `NormalInverseWishart.predictive`.
+    """
+
+    arg_constraints = {
+        "df": constraints.positive,
+        "loc": constraints.real_vector,
+        "scale_tril": constraints.lower_cholesky,
+    }
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, family: Any) -> None:
+        super().__init__(family.batch_shape, family.observation_shape, validate_args=False)
+        self._family = family
+        self.loc = family.loc
+
+    @property
+    def df(self) -> Tensor:
+        """f."""
+        return (2 * self._family._alpha.value()).to(self.loc.dtype)
+
+    @property
+    def scale_tril(self) -> Tensor:
+        """The Cholesky factor of C."""
+        multiple = self._inflation() / (2 * self._family._alpha.positive())
+        return self._family._factor.tril(multiple).to(self.loc.dtype)
+
+    @property
+    def mean(self) -> Tensor:
+        """m; nan for f ≤ 1."""
+        return torch.where(self.df.unsqueeze(-1) > 1, self.loc, math.nan)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        """C·f/(f − 2). For 1 < f ≤ 2 its diagonal is inf and the rest nan; for f ≤ 1, all nan."""
+        covariance = self._family._expected_covariance(self._inflation())
+        return torch.where(self.df[..., None, None] > 1, covariance, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        """The diagonal of `covariance_matrix`."""
+        return self.covariance_matrix.diagonal(dim1=-2, dim2=-1)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        return type(self)(self._family.expand(batch_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -self._family._loss("inner", "nll", self._family._observed(value, "value"))
+
+    def entropy(self) -> Tensor:
+        """½ ln|C| + (D/2) ln(fπ) + lnΓ(f/2) − lnΓ(h) + h(ψ(h) − ψ(f/2)), with h = (f + D)/2."""
+        return self._family.total_entropy()
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of y. One that would overflow, as for f near 0, is the largest number."""
+        family, shape = self._family, self._extended_shape(torch.Size(sample_shape))
+        log_mixing = (0.5 * self._inflation()).log() - log_gamma_draws(family._alpha, shape[:-1])
+        unit, diagonal, _ = family._factor
+        log_deviation = diagonal.positive().log() + 0.5 * log_mixing.unsqueeze(-1)
+        noise = deviations(log_deviation) * torch.randn_like(log_deviation)
+        return finite(self.loc + (unit @ noise.unsqueeze(-1)).squeeze(-1), self.loc.dtype)
+
+    def _inflation(self) -> Scaled:
+        """(1 + κ)/κ."""
+        return 1 + 1 / self._family._kappa.positive()
+
+
+def deviations(logs: Tensor) -> Tensor:
+    """exp(logs), capped where sums of their squares would be inf − inf."""
+    return logs.clamp(max=0.45 * math.log(torch.finfo(logs.dtype).max)).exp()
+
+
+def finite(draws: Tensor, dtype: torch.dtype) -> Tensor:
+    """Draws in ``dtype``. One that would round to ±inf stays finite."""
+    largest = torch.finfo(dtype).max
+    return draws.clamp(-largest, largest).to(dtype)

@@ -1,1 +1,0 @@
-"""Each closed form's value and gradient, written once for every back end. Internal."""

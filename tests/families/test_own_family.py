@@ -1,0 +1,171 @@
+"""A user's family gets the measures, censoring, distances and the loss audit from its basics."""
+
+import math
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from scipy import integrate, stats
+from torch.distributions import constraints
+from torch.testing import assert_close
+
+import evidential_math as em
+from evidential_math import measures
+from evidential_math.audit.loss import audit_loss
+
+PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+SOURCE = re.findall(r"^```python\n(.*?)^```", PAGE, re.S | re.M)[0]
+exec(SOURCE, MANUAL := {})
+NormalMean = MANUAL["NormalMean"]
+MEASURES = {
+    "total": measures.total_entropy,
+    "aleatoric": measures.aleatoric_entropy,
+    "information": measures.mutual_information,
+    "pairwise": measures.expected_pairwise_kl,
+    "variance": lambda q: measures.variance_decomposition(q).epistemic,
+}
+
+
+def bare(family):
+    """One of our families as a user would write it: with none of its further closed forms."""
+
+    class Bare(em.Family):
+        arg_constraints = family.arg_constraints
+
+        def __init__(self, *parameters, **named):
+            self.inner = family(*parameters, **named)
+            vars(self).update(self.inner._parameters())
+            super().__init__(self.inner.batch_shape, self.inner.event_shape, validate_args=False)
+
+    for name in "predictive", "expected_log_likelihood", "posterior", "entropy", "rsample":
+        setattr(Bare, name, lambda self, *x, name=name: getattr(self.inner, name)(*x))
+    return Bare
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", MEASURES)
+def test_the_manuals_family_has_the_measures(name, dtype):
+    scale = torch.tensor([0.1, 1.0, 3.0], dtype=dtype, requires_grad=True)
+    noise = 0.5 * math.log(2 * math.pi * math.e)
+    information = 0.5 * scale.square().log1p()
+    expected = {"total": noise + information, "aleatoric": noise + 0 * scale}
+    expected = expected.get(name, information if name == "information" else scale.square())
+    found = MEASURES[name](NormalMean(torch.full_like(scale, 2), scale))
+    assert_close(found, expected)
+    assert_close(*[torch.autograd.grad(x.sum(), scale) for x in (found, expected)])
+
+
+@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize(
+    ("family", "parameters", "tolerance"),
+    [
+        (em.Beta, [2.0, 3.0], 1e-12),  # a sum
+        (em.NormalInverseGamma, [0.5, 2.0, 6.0, 1.5], 1e-7),  # a quadrature
+        (em.Gamma, [6.0, 2.0], 0.15),  # 4096 draws
+    ],
+)
+def test_the_generic_measures_agree_with_the_closed_forms(name, family, parameters, tolerance):
+    x = torch.tensor(parameters, dtype=torch.float64, requires_grad=True)
+    state, found = torch.get_rng_state(), MEASURES[name](bare(family)(*x))
+    assert torch.equal(state, torch.get_rng_state())
+    # Ours count both classes of a Beta.
+    expected = MEASURES[name](family(*x)) / (2 if (family, name) == (em.Beta, "variance") else 1)
+    assert_close(found, expected, rtol=tolerance, atol=0)
+    slopes = [torch.autograd.grad(value, x)[0] for value in (found, expected)]
+    assert (slopes[0] - slopes[1]).norm() <= 2 * tolerance * slopes[1].norm()
+
+
+def test_the_manuals_family_has_a_censored_loss():
+    loc = torch.zeros(4, dtype=torch.float64, requires_grad=True)
+    lower, upper = [1.0, -math.inf, -1.0, 0.5], [math.inf, 0.3, 2.0, 0.5]
+    q, law = NormalMean(loc, torch.ones_like(loc)), stats.norm(0, math.sqrt(2))
+    found = em.censored_loss(q, lower, upper, reduction="none")
+    expected = law.sf(1), law.cdf(0.3), law.cdf(2) - law.cdf(-1), law.pdf(0.5)
+    assert found.tolist() == pytest.approx([-math.log(p) for p in expected], rel=1e-12)
+    assert torch.autograd.grad(found.sum(), loc)[0].isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("marginal", "law"),
+    [
+        (torch.distributions.Normal(0.5, 2.0), stats.norm(0.5, 2)),
+        (torch.distributions.Exponential(0.5), stats.expon(scale=2)),
+    ],
+)
+def test_any_marginal_has_a_distance(marginal, law):
+    samples = [0.2, 1.0, 1.5, 6.0]
+    edges = [-40, *samples, 100]
+    expected = sum(
+        integrate.quad(lambda x, i=i: abs(law.cdf(x) - i / 4), *edges[i : i + 2], epsabs=1e-11)[0]
+        for i in range(5)
+    )
+    assert em.reference.wasserstein1(samples, marginal).item() == pytest.approx(expected, rel=1e-7)
+    width = em.reference.compare(samples, marginal, level=0.9).width.item()
+    assert width == pytest.approx(law.ppf(0.95) - law.ppf(0.05))
+
+
+def test_what_has_no_generic_form_names_the_method_to_write():
+    q = NormalMean(torch.zeros(()), torch.ones(()))
+    with pytest.raises(TypeError, match=r"NormalMean needs the method pseudo_counts\(\)"):
+        measures.pseudo_counts(q)
+    with pytest.raises(TypeError, match="NormalMean needs the method outer_optimum"):
+        em.implied_optimum(NormalMean, [1.0, 2.0], entropy_weight=0.1)
+    with pytest.raises(NotImplementedError, match=r"NormalMean needs the method marginals\(\)"):
+        q.marginals()
+
+
+def test_an_optimum_of_ones_own_is_used():
+    class WithOptimum(NormalMean):
+        @classmethod
+        def outer_optimum(cls, observations, count):
+            return cls(observations.mean(0), count.rsqrt())
+
+    y = torch.tensor([1.0, 2.0, 6.0], dtype=torch.float64)
+    q = em.implied_optimum(WithOptimum, y, entropy_weight=0.04)
+    assert (q.loc.item(), q.scale.item()) == pytest.approx((3, 0.2))
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (em.outer_loss, {"collapses": True, "bounded": True, "proper": False}),
+        # The risk ½E(y − loc)² + ½scale² − λ ln scale is lowest at scale = √λ.
+        (
+            lambda q, y: em.outer_loss(q, y, entropy_weight=0.04),
+            {"identifiable": True, "collapses": False, "depends_on_n": False, "proper": False},
+        ),
+        (em.inner_loss, {"identifiable": True, "collapses": False, "proper": True}),
+    ],
+)
+def test_the_manuals_family_can_be_audited(loss, expected):
+    audit = audit_loss(loss, NormalMean, labels="normal:1,2")
+    assert {question: audit.answers[question] for question in expected} == expected
+    if "depends_on_n" in expected:
+        (minimiser,) = audit.findings["identifiable"].witness
+        assert minimiser["parameters"] == pytest.approx({"loc": 1, "scale": 0.2}, rel=1e-5)
+
+
+@pytest.mark.parametrize("weight", [0, 0.01])
+def test_the_generic_search_agrees_with_the_familys_own(weight):
+    def loss(q, y):
+        return em.outer_loss(q, y, entropy_weight=weight)
+
+    own, generic = (audit_loss(loss, family).answers for family in (em.Gamma, bare(em.Gamma)))
+    decided = {question: answer for question, answer in generic.items() if answer is not None}
+    assert len(decided) >= 3
+    assert decided.items() <= own.items()
+
+
+def test_the_command_finds_a_family_in_the_file(command, tmp_path):
+    (tmp_path / "mine.py").write_text(f"{SOURCE}\nloss = em.outer_loss\n")
+    status, out, _ = command("audit-loss", "mine.py:loss", "--family", "NormalMean", "--json")
+    assert (status, '"family": "NormalMean"' in out) == (0, True)
+
+
+def test_parameters_that_the_audit_cannot_search_are_refused():
+    class OnTheSimplex(em.Family):
+        arg_constraints = {"probs": constraints.simplex}
+
+    with pytest.raises(ValueError, match=r"OnTheSimplex\.arg_constraints"):
+        audit_loss(em.outer_loss, OnTheSimplex)

@@ -1,0 +1,122 @@
+"""What we assume of torch's private API."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from evidential_math import _torch_internals as internals
+
+ROOT, X = Path(__file__).parent.parent, torch.ones(2)
+
+
+def test_no_other_module_uses_it():
+    private = re.compile(
+        r"\b(torch(\.\w+)*|forward_ad)\._(?!_)|from torch\S* import _|\._modules\b"
+    )
+    users = [
+        path.name
+        for folder in ("evidential_math", "verification", "experiments")
+        for path in (ROOT / folder).rglob("*.py")
+        if private.search(path.read_text("utf-8"))
+    ]
+    assert users == ["_torch_internals.py"]
+
+
+def dual(function):
+    with forward_ad.dual_level():
+        function(forward_ad.make_dual(X, X))
+
+
+def fake(function):
+    with FakeTensorMode():
+        function(torch.ones(2))
+
+
+# Each calls a function of a tensor. Then: is it transformed, has it values, is it in torch.func?
+SETTINGS = {
+    "plain": (lambda f: f(X), (False, True, False)),
+    "parameter": (lambda f: f(torch.nn.Parameter(X)), (False, True, False)),
+    "negative view": (lambda f: f(torch._neg_view(X)), (True, True, False)),
+    "meta": (lambda f: f(X.to("meta")), (False, False, False)),
+    "grad": (lambda f: torch.func.grad(f)(X), (True, True, True)),
+    "vmap": (lambda f: torch.vmap(f)(X), (True, False, True)),
+    "vmap of grad": (lambda f: torch.vmap(torch.func.grad(f))(X), (True, False, True)),
+    "forward mode": (dual, (True, True, False)),
+    "fake": (fake, (True, False, False)),
+    "make_fx": (lambda f: make_fx(f)(X), (True, True, False)),
+    "jit.trace": (lambda f: torch.jit.trace(f, X, check_trace=False), (True, False, False)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace` is deprecated")
+@pytest.mark.parametrize("name", SETTINGS)
+def test_transforms_are_recognised(name):
+    (call, expected), seen = SETTINGS[name], []
+
+    def function(x):
+        seen.extend([internals.is_transformed([x]), internals.has_values(x)])
+        seen.append(internals.in_torch_func())
+        return x.sum()
+
+    call(function)
+    assert tuple(seen) == expected
+
+
+def test_forward_mode_can_be_enabled():
+    with forward_ad.dual_level(), forward_ad._set_fwd_grad_enabled(False):
+        x = forward_ad.make_dual(X.clone(), X)
+        with internals.forward_mode_enabled():
+            x = forward_ad.make_dual(X.clone(), X)
+            assert forward_ad.unpack_dual(3 * x).tangent.tolist() == [3, 3]
+        assert forward_ad.unpack_dual(3 * x).tangent is None
+
+
+@internals.constant_when_compiled
+def untraceable():
+    return len(Path(__file__).read_bytes()) > 0
+
+
+def test_the_compiler_calls_a_constant_function_itself():
+    compiled = torch.compile(lambda x: x + untraceable(), backend="eager", fullgraph=True)
+    assert compiled(X).tolist() == [2, 2]
+
+
+@pytest.mark.skipif(
+    "libgomp" not in str(list(Path(torch.__file__).parent.glob("lib/*"))), reason="no GNU OpenMP"
+)
+def test_openmp_is_found():
+    assert internals.openmp_entry()
+
+
+@pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
+def test_hooks_are_found(kind):
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1))
+    assert not internals.has_hooks(model)
+    getattr(model[0], f"register_{kind}_hook")(print)
+    assert internals.has_hooks(model)
+
+
+def test_allocations_are_listed():
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
+        torch.empty(1000, dtype=torch.uint8)
+    assert internals.allocations(profile) == [1000, -1000]
+
+
+def test_a_dispatch_mode_sees_operations_unless_it_is_set_aside():
+    seen = []
+
+    class Mode(internals.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.extend(internals.tree_leaves(internals.tree_map_only(torch.Tensor, len, args)))
+            return func(*args)
+
+    with Mode():
+        torch.cat([X, X])
+        with internals.without_dispatch_modes():
+            torch.cat([X])
+    assert seen == [2, 2]
