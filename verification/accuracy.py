@@ -12,7 +12,7 @@ from torch import Tensor, distributions
 from .claim import Panel, Settings
 from .claims import all_claims
 from .claims.library.closed_forms import CLOSED_FORMS
-from .families.base.model import Model, Values
+from .derivation.model import Model, Values
 from .families.dirichlet import DIRICHLET
 from .families.gamma import GAMMA
 from .families.normal_inverse_gamma import NIG

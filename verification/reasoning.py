@@ -13,10 +13,10 @@ from torch import Tensor
 import evidential_math as em
 
 from .claim import Evidence, Panel
-from .families.base.model import Array, Model, Values
-from .proof.algebra import Expr, is_zero, normalise, simplest
+from .derivation.algebra import Expr, is_zero, normalise, simplest
+from .derivation.model import Array, Model, Values
+from .derivation.quantities import derive_entropy, derive_loss
 from .proof.symbolic import agrees_at
-from .quantities import derive_entropy, derive_loss
 
 entropy = functools.cache(derive_entropy)
 

@@ -7,15 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _checks, regularizers
-from ..families.normal_inverse_gamma import NormalInverseGamma, formulas, penalties
-from ..families.normal_inverse_gamma.fusion import over_modalities
+from ..families.normal_inverse_gamma import NormalInverseGamma, penalties
 from ..kernels.evaluate import Input, Term, evaluate_sum
 from .base import Method, Recipe, data_term, nonnegative, one_kernel, per_element, prepared
 from .fusion import fuse, require_modalities
-
-_AMINI = Term(penalties.amini_evidence)
-_NLL_OF_ALL = Term(over_modalities(formulas.inner_nll))
-_AMINI_OF_ALL = Term(over_modalities(penalties.amini_evidence))
 
 
 class _Regression(Method):

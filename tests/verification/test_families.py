@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 from evidential_math.verification.claims import all_claims
+from evidential_math.verification.derivation.algebra import is_zero
+from evidential_math.verification.derivation.quantities import QUANTITIES
 from evidential_math.verification.families import all_families, gamma
 from evidential_math.verification.families.dirichlet import DIRICHLET, MANY_CLASSES
 from evidential_math.verification.numerics.oracle import derivation
-from evidential_math.verification.proof.algebra import is_zero
-from evidential_math.verification.quantities import QUANTITIES
 
 import evidential_math as em
 

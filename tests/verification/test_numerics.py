@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from evidential_math.verification.claim import Settings
+from evidential_math.verification.derivation.quantities import QUANTITIES
 from evidential_math.verification.families import all_families
 from evidential_math.verification.families.gamma import GAMMA
 from evidential_math.verification.numerics import contract, monte_carlo
 from evidential_math.verification.numerics.oracle import oracles
 from evidential_math.verification.numerics.search import counterexample, search
-from evidential_math.verification.quantities import QUANTITIES
 from hypothesis import strategies as st
 
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}

@@ -4,8 +4,8 @@ import pytest
 import sympy as sp
 import torch
 from evidential_math.verification import reasoning
+from evidential_math.verification.derivation.algebra import is_zero
 from evidential_math.verification.proof import symbolic
-from evidential_math.verification.proof.algebra import is_zero
 from evidential_math.verification.proof.execution import SymbolicExecution, Unsupported
 
 x, y = sp.symbols("x y", positive=True)

@@ -14,12 +14,12 @@ from torch import Tensor
 import evidential_math as em
 
 from .. import laws, strategies
+from ..derivation.algebra import Expr, normalise
+from ..derivation.integrals import over_unit_interval
+from ..derivation.model import Array, Draw, Role, Values
 from ..numerics import exact_tails
-from ..proof.algebra import Expr, normalise
-from ..proof.integrals import over_unit_interval
 from ..reasoning import loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw
-from .base.model import Array, Draw, Role, Values
 from .base.observations import ClassModel
 
 a1, a0, b1, b0, theta, y = sp.symbols("a_1 a_0 b_1 b_0 theta y", positive=True)

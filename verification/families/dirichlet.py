@@ -13,11 +13,11 @@ from torch import Tensor
 import evidential_math as em
 
 from .. import laws, strategies
+from ..derivation.algebra import Expr, simplest
+from ..derivation.integrals import coefficients, over_unit_interval
+from ..derivation.model import Array, Draw, Role, Values, log_uniform
 from ..numerics import exact_tails
-from ..proof.algebra import Expr, simplest
-from ..proof.integrals import coefficients, over_unit_interval
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw
-from .base.model import Array, Draw, Role, Values, log_uniform
 from .base.observations import ClassModel
 
 shift = sp.Symbol("shift", integer=True)  # the index at which the library gets the first class

@@ -10,12 +10,12 @@ from scipy import optimize, stats
 import evidential_math as em
 
 from .. import laws, strategies
+from ..derivation.algebra import Expr
+from ..derivation.integrals import over_half_line
+from ..derivation.model import Array, Draw, Role, Values
 from ..numerics import exact_tails
-from ..proof.algebra import Expr
-from ..proof.integrals import over_half_line
 from ..reasoning import loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw, derive_likelihood
-from .base.model import Array, Draw, Role, Values
 from .base.observations import CountModel
 
 alpha, beta, alpha0, beta0, theta = sp.symbols("alpha beta alpha_0 beta_0 theta", positive=True)

@@ -14,12 +14,12 @@ from torch import Tensor
 import evidential_math as em
 
 from .. import laws, strategies
+from ..derivation.algebra import Expr
+from ..derivation.integrals import over_half_line, over_real_line
+from ..derivation.model import Array, Draw, Role, Values
 from ..numerics import exact_tails
-from ..proof.algebra import Expr
-from ..proof.integrals import over_half_line, over_real_line
 from ..reasoning import double, loss
 from .base.entry import Entry, Fit, HeadCase, Problem, ScalarLaw, derive_likelihood
-from .base.model import Array, Draw, Role, Values
 from .base.observations import GaussianModel
 
 gamma, gamma0, mu, y, *data = sp.symbols("gamma gamma_0 mu y y_1:4", real=True)

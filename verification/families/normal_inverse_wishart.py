@@ -16,11 +16,17 @@ from torch.distributions import Transform, constraints
 import evidential_math as em
 
 from .. import laws, strategies
-from ..proof.algebra import Expr, normalise, simplest
-from ..proof.integrals import coefficients, gaussian_average, over_half_line, over_real_line, split
+from ..derivation.algebra import Expr, normalise, simplest
+from ..derivation.integrals import (
+    coefficients,
+    gaussian_average,
+    over_half_line,
+    over_real_line,
+    split,
+)
+from ..derivation.model import Array, Draw, Moments, Role, Values, log_uniform
 from ..reasoning import double, loss
 from .base.entry import Entry, HeadCase, Problem
-from .base.model import Array, Draw, Moments, Role, Values, log_uniform
 from .base.observations import Function, GaussianModel
 
 MAX_CONDITION = 1e4

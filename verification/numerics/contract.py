@@ -13,8 +13,8 @@ from evidential_math import kernels
 
 from .. import strategies
 from ..claim import Evidence, Settings
-from ..families.base.model import Draw, Model, Role, Values
-from ..quantities import Quantity, strength
+from ..derivation.model import Draw, Model, Role, Values
+from ..derivation.quantities import Quantity, strength
 from .oracle import Exact, oracles
 from .search import counterexample
 

@@ -7,8 +7,8 @@ import torch
 from scipy import stats
 
 from ..claim import Evidence, Settings
-from ..families.base.model import Array, Model, Values
-from ..quantities import Quantity, Trial, strength
+from ..derivation.model import Array, Model, Values
+from ..derivation.quantities import Quantity, Trial, strength
 from .contract import as_tensors
 
 # The chance that one comparison fails on correct code, as far as a mean of many draws is Gaussian.

@@ -8,9 +8,9 @@ from typing import Any
 import sympy as sp
 from mpmath import mp
 
-from ..families.base.model import Model, Values
-from ..proof.algebra import Expr
-from ..quantities import Quantity
+from ..derivation.algebra import Expr
+from ..derivation.model import Model, Values
+from ..derivation.quantities import Quantity
 
 
 @functools.cache

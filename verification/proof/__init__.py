@@ -1,1 +1,1 @@
-"""Exact proofs: the library's code is run on symbols, and compared by exact algebra."""
+"""Exact proofs: the library's code is run on symbols, and compared with the derivation."""

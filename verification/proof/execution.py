@@ -28,7 +28,7 @@ from evidential_math._torch_internals import (
 )
 from evidential_math.special import gamma, ops
 
-from .algebra import Expr, simplest
+from ..derivation.algebra import Expr, simplest
 
 _HALF = sp.Rational(1, 2)
 # What `evidential_math.special.coefficients` claims to approximate, as functions of x = 1/t − 1.

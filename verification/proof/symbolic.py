@@ -10,11 +10,11 @@ from mpmath import mp
 from evidential_math import kernels
 
 from ..claim import Evidence, Settings
-from ..families.base.model import Model, Role, Values
+from ..derivation.algebra import Expr, is_zero
+from ..derivation.model import Model, Role, Values
+from ..derivation.quantities import Quantity, strength
 from ..numerics.contract import as_tensors
 from ..numerics.oracle import compile_exact, derivation
-from ..quantities import Quantity, strength
-from .algebra import Expr, is_zero
 from .execution import Branches, SymbolicExecution
 
 _DIGITS = 50

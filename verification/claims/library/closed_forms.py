@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from ...claim import Evidence, Settings, claim
+from ...derivation.model import Array, Model
+from ...derivation.quantities import Quantity, Trial, quantities_of
 from ...families import all_families
 from ...families.base.entry import Entry
-from ...families.base.model import Array, Model
 from ...numerics import contract, monte_carlo
 from ...proof import symbolic
-from ...quantities import Quantity, Trial, quantities_of
 
 # Every closed form under verification, by the id of its claim; the accuracy tables list them.
 CLOSED_FORMS: dict[str, tuple[Quantity, Entry]] = {}

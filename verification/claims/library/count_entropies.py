@@ -13,12 +13,12 @@ import evidential_math as em
 
 from ... import strategies
 from ...claim import Evidence, Settings, claim
+from ...derivation.quantities import Quantity, derive_loss
 from ...families.gamma import GAMMA
 from ...numerics import monte_carlo
 from ...numerics.contract import DTYPES
 from ...numerics.oracle import compile_exact
 from ...numerics.search import counterexample
-from ...quantities import Quantity, derive_loss
 from .measures import MEASURES, RELATIVE
 
 _NAMES = ("total-entropy", "aleatoric-entropy", "mutual-information")

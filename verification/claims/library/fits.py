@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 from mpmath import mp
 
 from ...claim import Evidence, Settings, claim
+from ...derivation.algebra import Expr
+from ...derivation.integrals import coefficients
+from ...derivation.model import Array, Draw, Model
 from ...families import all_families
 from ...families.base.entry import Fit
-from ...families.base.model import Array, Draw, Model
 from ...numerics import monte_carlo
 from ...numerics.contract import DTYPES
 from ...numerics.oracle import compile_exact
 from ...numerics.search import counterexample
 from ...proof import symbolic
-from ...proof.algebra import Expr
-from ...proof.integrals import coefficients
 
 BOUND = 1e-12  # on a parameter's relative error, for each unit of the root of the evidence
 

@@ -22,9 +22,9 @@ import evidential_math as em
 
 from ... import strategies
 from ...claim import Evidence, Settings, claim
+from ...derivation.model import Draw
 from ...families import all_families
 from ...families.base.entry import HeadCase
-from ...families.base.model import Draw
 from ...numerics.contract import BOUNDS, DTYPES
 from ...numerics.oracle import Exact, compile_exact, digits_for
 from ...numerics.search import counterexample

@@ -17,18 +17,19 @@ from evidential_math.censoring import censored_loss
 from evidential_math.special import incomplete
 
 from ...claim import Evidence, Settings, claim
+from ...derivation.algebra import Expr, normalise, simplest
+from ...derivation.model import Array, Values
 from ...families import all_families
 from ...families.base.entry import Entry, ScalarLaw
-from ...families.base.model import Array, Values
 from ...families.beta import BETA
 from ...families.gamma import GAMMA
-from ...numerics import cdf_bounds, monte_carlo
-from ...numerics.cdf_bounds import leaves
+from ...numerics import monte_carlo
 from ...numerics.exact_tails import DIGITS
 from ...numerics.oracle import compile_exact
 from ...proof import symbolic
-from ...proof.algebra import Expr, normalise, simplest
 from ...proof.execution import SymbolicExecution
+from . import cdf_bounds
+from .cdf_bounds import leaves
 
 _LEVELS = (0.02, 0.3, 0.5, 0.9)
 

@@ -9,11 +9,11 @@ from torch import Tensor
 
 import evidential_math as em
 
+from ...derivation.algebra import Expr, simplest
+from ...derivation.model import Array, Model, Values
+from ...derivation.quantities import Quantity, Trial, derive_loss
 from ...families import all_families
-from ...families.base.model import Array, Model, Values
 from ...families.base.observations import ClassModel, CountModel
-from ...proof.algebra import Expr, simplest
-from ...quantities import Quantity, Trial, derive_loss
 from .closed_forms import closed_form
 
 RELATIVE = 1000.0  # eps, for the measures that vanish as evidence grows

@@ -14,7 +14,9 @@ from evidential_math import kernels, methods
 
 from ... import strategies
 from ...claim import Evidence, Settings, claim
-from ...families.base.model import Array, Draw, Model, Role, Values
+from ...derivation.algebra import Expr
+from ...derivation.model import Array, Draw, Model, Role, Values
+from ...derivation.quantities import Quantity, derive_kl
 from ...families.dirichlet import DIRICHLET, DirichletModel
 from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import NIG, NormalInverseGammaModel, alpha, beta, gamma, nu, y
@@ -22,8 +24,6 @@ from ...families.normal_inverse_wishart import FACTORED_NIW
 from ...numerics import contract
 from ...numerics.oracle import compile_exact, derivation
 from ...proof import symbolic
-from ...proof.algebra import Expr
-from ...quantities import Quantity, derive_kl
 from ...reasoning import entropy, loss
 from .penalties import derive_information, derive_lp, derive_masked_kl, squared_scale
 

@@ -11,14 +11,14 @@ from torch import Tensor
 from evidential_math import regularizers
 
 from ...claim import Evidence, Settings, claim
+from ...derivation.algebra import Expr
+from ...derivation.model import Array, Model, Values
+from ...derivation.quantities import Quantity, Trial
 from ...families import dirichlet
 from ...families import normal_inverse_gamma as nig
-from ...families.base.model import Array, Model, Values
 from ...families.dirichlet import DIRICHLET
 from ...numerics import contract
 from ...proof import symbolic
-from ...proof.algebra import Expr
-from ...quantities import Quantity, Trial
 from .closed_forms import closed_form
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import sympy as sp
 
+from ...derivation.algebra import Expr, simplest
+from ...derivation.integrals import over_unit_interval
+from ...derivation.model import Array, Model
+from ...derivation.quantities import Quantity, Trial
 from ...families import all_families
-from ...families.base.model import Array, Model
-from ...proof.algebra import Expr, simplest
-from ...proof.integrals import over_unit_interval
-from ...quantities import Quantity, Trial
 from .closed_forms import closed_form
 
 

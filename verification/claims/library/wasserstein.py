@@ -12,11 +12,11 @@ import evidential_math as em
 
 from ... import strategies
 from ...claim import Evidence, Settings, claim
+from ...derivation.model import Array, Model
+from ...derivation.quantities import Trial
 from ...families import all_families
-from ...families.base.model import Array, Model
 from ...numerics import monte_carlo
 from ...numerics.search import counterexample
-from ...quantities import Trial
 
 BOUND = 1e-9
 _RANGE = 0.05, 1e6  # of the concentrations, where SciPy itself is well within that bound

@@ -13,7 +13,7 @@ import evidential_math as em
 
 from ... import strategies
 from ...claim import Evidence, Settings, claim
-from ...families.base.model import Array
+from ...derivation.model import Array
 from ...families.normal_inverse_wishart import draw_scale
 from ...numerics.contract import BOUNDS, DTYPES
 from ...numerics.search import counterexample

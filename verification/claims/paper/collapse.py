@@ -13,8 +13,10 @@ import evidential_math as em
 
 from ... import strategies
 from ...claim import Amendment, Evidence, Settings, claim
+from ...derivation.algebra import Expr, normalise, simplest
+from ...derivation.model import Model, Values
+from ...derivation.quantities import QUANTITIES
 from ...families import all_problems
-from ...families.base.model import Model, Values
 from ...families.beta import BETA
 from ...families.dirichlet import DIRICHLET
 from ...families.gamma import GAMMA
@@ -22,8 +24,6 @@ from ...families.normal_inverse_gamma import NIG, alpha, beta, gamma, mu, nu, s,
 from ...laws import tolerance
 from ...numerics.contract import as_tensors, batches
 from ...numerics.search import counterexample
-from ...proof.algebra import Expr, normalise, simplest
-from ...quantities import QUANTITIES
 from ...reasoning import curves, double, identity, loss, negated, numerical, positive
 
 c, excess = sp.symbols("c e", positive=True)

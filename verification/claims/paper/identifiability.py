@@ -11,11 +11,11 @@ from torch import Tensor
 import evidential_math as em
 
 from ...claim import Amendment, Evidence, Settings, claim
+from ...derivation.algebra import normalise
 from ...families.dirichlet import DIRICHLET
 from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import NIG, alpha, beta, gamma, mu, nu, nu0, y
 from ...families.normal_inverse_wishart import NIW
-from ...proof.algebra import normalise
 from ...reasoning import curves, double, identity, loss, negated, numerical, positive
 
 c = sp.Symbol("c", positive=True)

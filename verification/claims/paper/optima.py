@@ -9,15 +9,15 @@ import torch
 import evidential_math as em
 
 from ...claim import Evidence, Settings, claim
+from ...derivation.algebra import Expr, normalise, simplest
+from ...derivation.model import Model, Role, Values
+from ...derivation.quantities import derive_kl, derive_loss, strength
 from ...families import all_families, gamma, normal_inverse_gamma
 from ...families.base.entry import Problem
-from ...families.base.model import Model, Role, Values
 from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import NIG, beta, nu
 from ...numerics.contract import as_tensors
-from ...proof.algebra import Expr, normalise, simplest
 from ...proof.execution import SymbolicExecution
-from ...quantities import derive_kl, derive_loss, strength
 from ...reasoning import double, entropy, identity, loss, minimise, numerical, parameters, show
 
 PLACE = "Beyond the paper, after Theorem 3.4"

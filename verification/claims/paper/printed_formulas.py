@@ -10,7 +10,10 @@ from scipy import stats
 import evidential_math as em
 
 from ...claim import Amendment, Evidence, Settings, claim
-from ...families.base.model import Model
+from ...derivation.algebra import Expr
+from ...derivation.integrals import over_real_line
+from ...derivation.model import Model
+from ...derivation.quantities import QUANTITIES
 from ...families.dirichlet import DIRICHLET
 from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import (
@@ -26,9 +29,6 @@ from ...families.normal_inverse_gamma import (
 )
 from ...numerics.contract import as_tensors
 from ...numerics.oracle import derivation
-from ...proof.algebra import Expr
-from ...proof.integrals import over_real_line
-from ...quantities import QUANTITIES
 from ...reasoning import double, identity, numerical
 
 HALF = sp.Rational(1, 2)

@@ -15,14 +15,14 @@ from torch.distributions import kl_divergence
 import evidential_math as em
 
 from ...claim import Amendment, Evidence, Settings, claim
+from ...derivation.integrals import coefficients
+from ...derivation.quantities import strength
 from ...families import all_problems, gamma
 from ...families.base.entry import Problem
 from ...families.beta import BETA, a0, a1, coin
 from ...families.dirichlet import DIRICHLET
 from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import NIG
-from ...proof.integrals import coefficients
-from ...quantities import strength
 from ...reasoning import (
     curves,
     double,

@@ -10,12 +10,12 @@ from torch import Tensor
 
 import evidential_math as em
 
+from ...derivation.algebra import Expr
+from ...derivation.model import Array, Model
+from ...derivation.quantities import Trial
 from ...laws import Subject
 from ...numerics import exact_tails
-from ...proof.algebra import Expr
-from ...quantities import Trial
 from ...reasoning import loss, minimise
-from .model import Array, Model
 from .observations import ClassModel
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy as sp
 
-from ...proof.algebra import Expr, is_zero, normalise, simplest
-from ...proof.integrals import gaussian_average, split
-from ...quantities import derive_loss
-from .model import Array, Model, Moments
+from ...derivation.algebra import Expr, is_zero, normalise, simplest
+from ...derivation.integrals import gaussian_average, split
+from ...derivation.model import Array, Model, Moments
+from ...derivation.quantities import derive_loss
 
 Function = Callable[[Any], Expr]  # of an observation
 

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from evidential_math.censoring import censored_loss
 
-from .. import strategies
-from ..claim import Evidence, Settings
-from ..families.base.entry import ScalarLaw
-from ..families.base.model import Draw
-from .contract import DTYPES
-from .exact_tails import DIGITS
-from .oracle import Exact
-from .search import counterexample
+from ... import strategies
+from ...claim import Evidence, Settings
+from ...derivation.model import Draw
+from ...families.base.entry import ScalarLaw
+from ...numerics.contract import DTYPES
+from ...numerics.exact_tails import DIGITS
+from ...numerics.oracle import Exact
+from ...numerics.search import counterexample
 
 VALUE, GRADIENT = 1e-12, 1e-8  # of a cdf or a quantile
 LOSS_VALUE, LOSS_GRADIENT = 1e-8, 1e-6  # of a censored loss

@@ -12,8 +12,8 @@ from torch import Tensor
 
 import evidential_math as em
 
-from ...proof.algebra import Expr, normalise, simplest
-from ...proof.integrals import coefficients, split
+from .algebra import Expr, normalise, simplest
+from .integrals import coefficients, split
 
 Array: TypeAlias = Any
 Draw: TypeAlias = Callable[[Any], Any]

@@ -13,8 +13,8 @@ from torch.distributions import kl_divergence
 
 import evidential_math as em
 
-from .families.base.model import Array, Model, Role, Values
-from .proof.algebra import Expr
+from .algebra import Expr
+from .model import Array, Model, Role, Values
 
 strength = sp.Symbol("lambda", positive=True)
 

@@ -1,0 +1,1 @@
+"""What SymPy derives from a family's densities alone, for the checks to compare with."""
