@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks, regularizers
-from ..families.normal_inverse_gamma import NormalInverseGamma, penalties
+from ..families.normal_inverse_gamma import NormalInverseGamma, fusion, penalties
 from ..kernels.evaluate import Input, Term, evaluate_sum
 from .base import Method, Recipe, data_term, nonnegative, one_kernel, per_element, prepared
 from .fusion import fuse, require_modalities
@@ -46,7 +46,7 @@ class Amini2020(_Regression):
 
     @one_kernel
     def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
-        return self._penalised(q, y, _AMINI)
+        return self._penalised(q, y, Term(penalties.amini_evidence))
 
 
 class Ma2021(Amini2020):
@@ -72,7 +72,7 @@ class Ma2021(Amini2020):
         if inputs:
             raise TypeError(f"Ma2021 got an unexpected keyword argument {next(iter(inputs))!r}")
         shared = [*(x for member in q for x in member._inputs), Input(y)]
-        terms = (1, _NLL_OF_ALL), (self.regularizer_weight, _AMINI_OF_ALL)
+        terms = (1, Term(fusion.inner_nll)), (self.regularizer_weight, Term(fusion.amini_evidence))
         return evaluate_sum(terms, shared, weight, total)
 
     def terms(self, q: Sequence[NormalInverseGamma], y: Any, **options: Any) -> dict[str, Tensor]:
@@ -132,7 +132,7 @@ class Oh2022(_Regression):
     @one_kernel
     def compose(self, q: NormalInverseGamma, y: Tensor, *, kept: Tensor | None = None) -> Recipe:
         squared = regularizers._clipped_square(q, y, kept)
-        return {**self._penalised(q, y, _AMINI), "squared": (1, squared)}
+        return {**self._penalised(q, y, Term(penalties.amini_evidence)), "squared": (1, squared)}
 
 
 class Pandey2023(_Regression):

@@ -142,7 +142,7 @@ def _workers(jobs: int, scheduler: str | None) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        raise ImportError("a scheduler needs Dask: install evidential-math[dask]") from None
+        raise ImportError("a scheduler needs Dask: pip install 'dask[distributed]'") from None
     with (
         distributed.Client(scheduler, timeout=10) as client,
         joblib.parallel_config("dask", client=client),

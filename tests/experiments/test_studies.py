@@ -249,7 +249,7 @@ def test_a_scheduler_that_is_down_or_a_missing_dask_is_told(run, monkeypatch):
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         assert_refused(run(SMALL, "--scheduler", address), address)
         monkeypatch.setitem(sys.modules, "distributed", None)
-        assert_refused(run(SMALL, "--scheduler", address), "evidential-math[dask]")
+        assert_refused(run(SMALL, "--scheduler", address), "dask[distributed]")
 
 
 def test_diverged_members_are_reported_and_spoil_no_other(run, monkeypatch, tmp_path):

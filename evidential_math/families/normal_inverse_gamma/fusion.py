@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...special.formula import Formula, Result
 from ...special.ops import Real
 from ...special.scaled import Scaled
+from . import formulas, penalties
 
 
 class Member(NamedTuple):
@@ -30,7 +31,7 @@ def fused(members: Sequence[Member]) -> Member:
     return Member(gamma, nu, alpha, beta)
 
 
-def over_modalities(loss: Formula) -> Formula:
+def _over_modalities(loss: Formula) -> Formula:
     """A loss of (γ, ν, α, β, y), summed over some members and their fusion.
 
     Its inputs are the parameters of each member in turn, and then y. With sᵢ = νᵢ/ν and
@@ -62,3 +63,7 @@ def over_modalities(loss: Formula) -> Formula:
         return total, (*gradients, d_y)
 
     return Formula(function)
+
+
+inner_nll = _over_modalities(formulas.inner_nll)
+amini_evidence = _over_modalities(penalties.amini_evidence)
