@@ -98,7 +98,7 @@ class Method(torch.nn.Module):
             return sum(others, first)
         _require_family("q", q, *self.families)
         with _checks.together(q._like()):
-            q, y, weight, total, inputs = prepared(q, y, **options)
+            q, y, weight, total, inputs = prepared(q, y, options)
             if self._needs_kept:
                 inputs["kept"] = _kept(q, weight)
             terms = [
@@ -126,8 +126,8 @@ class Method(torch.nn.Module):
         """
         _require_family("q", q, *self.families)
         with _checks.together(q._like()):
-            weighting = reduction, sample_weight, class_weight, mask, ignore_index
-            q, y, factor, _, _ = prepared(q, y, *weighting)
+            y, factor = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+        q = _for_each_element(q, y)
         y, weight = spelled_out(q, y, factor)
         dtype, shape = torch.promote_types(q._like().dtype, y.dtype), q.batch_shape
         kept = _kept(q, factor if isinstance(factor, float) else weight)
@@ -157,21 +157,23 @@ class Method(torch.nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in settings)
 
 
+_WEIGHTING = dict(Method.terms.__kwdefaults__ or {})
+
+
 def prepared(
-    q: Family,
-    y: Any,
-    reduction: Reduction = "mean",
-    sample_weight: Any = None,
-    class_weight: Any = None,
-    mask: Any = None,
-    ignore_index: int = -100,
-    **inputs: Any,
+    q: Family, y: Any, options: Mapping[str, Any]
 ) -> tuple[Any, Tensor, Weight, bool, dict[str, Any]]:
     """q and y as `Method.compose` takes them, the weights, whether to sum, and the other inputs."""
-    y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+    weighting = {name: options.get(name, default) for name, default in _WEIGHTING.items()}
+    inputs = {name: x for name, x in options.items() if name not in weighting}
+    y, weight = weigh(q, y, **weighting)
+    return _for_each_element(q, y), y, weight, weighting["reduction"] != "none", inputs
+
+
+def _for_each_element(q: Family, y: Tensor) -> Any:
     q = _as_dirichlet(q) if isinstance(q, ClassFamily) else q
     shape = y.shape[: y.dim() - len(q._event_of(y))]
-    return q if q.batch_shape == shape else q.expand(shape), y, weight, reduction != "none", inputs
+    return q if q.batch_shape == shape else q.expand(shape)
 
 
 def _kept(q: Family, weight: Weight) -> Tensor | None:

@@ -68,7 +68,7 @@ class Ma2021(Amini2020):
         require_modalities(q)
         checking = next((member for member in q if member._validate_args), q[0])
         with _checks.together(checking._like()):
-            _, y, weight, total, inputs = prepared(checking, y, **options)
+            _, y, weight, total, inputs = prepared(checking, y, options)
         if inputs:
             raise TypeError(f"Ma2021 got an unexpected keyword argument {next(iter(inputs))!r}")
         shared = [*(x for member in q for x in member._inputs), Input(y)]

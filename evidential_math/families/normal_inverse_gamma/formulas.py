@@ -133,14 +133,19 @@ def kl(
     )
 
 
+def posterior_location(gamma: Real, nu: Real, y: Real) -> tuple[Real, Real]:
+    """γ′ = (νγ + Σy)/(ν + n), and γ′ − γ without the rounding of γ′, for n observations."""
+    n = class_count(y)
+    shift = class_sum(y - gamma) / (nu + n)
+    # Starting from the heavier side keeps the digits of γ′ and of its derivative in ν.
+    return where(nu > n, gamma + shift, (nu * gamma + class_sum(y)) / (nu + n)), shift
+
+
 def posterior(gamma: Real, nu: Real, alpha: Real, beta: Real, y: Real) -> tuple[Real, ...]:
     """The conjugate update, with the n observations on the last axis.
 
-    (γ′, ν + n, α + n/2, β + ½Σ(y − γ′)² + ½ν(γ′ − γ)²), with γ′ = (νγ + Σy)/(ν + n).
+    (γ′, ν + n, α + n/2, β + ½Σ(y − γ′)² + ½ν(γ′ − γ)²), with the location γ′.
     """
-    n = class_count(y)
-    shift = class_sum(y - gamma) / (nu + n)  # γ′ − γ, without the rounding of γ′
-    # Starting from the heavier side keeps the digits of γ′ and of its derivative in ν.
-    location = where(nu > n, gamma + shift, (nu * gamma + class_sum(y)) / (nu + n))
+    n, (location, shift) = class_count(y), posterior_location(gamma, nu, y)
     scatter = class_sum((y - location) * (y - location))
     return location, nu + n, alpha + 0.5 * n, beta + 0.5 * (scatter + nu * shift * shift)

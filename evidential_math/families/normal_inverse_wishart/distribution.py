@@ -16,6 +16,7 @@ from ..base import Base, Position
 from ..closed_form import ClosedFormFamily, as_parameters, broadcast, replaced
 from ..fitting import centred
 from ..normal_inverse_gamma import NormalInverseGamma
+from ..normal_inverse_gamma.formulas import posterior_location
 from ..normal_inverse_gamma.measures import pairwise_kl
 from ..sampling import log_gamma_draws
 from ..scalar import Scalar
@@ -293,10 +294,7 @@ class NormalInverseWishart(ClosedFormFamily):
             return self
         y, loc = wide(observations).movedim(0, -2), wide(self.loc).unsqueeze(-2)
         kappa = self._kappa.value()[..., None, None]
-        shift = (y - loc).sum(-2, keepdim=True) / (kappa + n)  # m′ − m, without the rounding of m′
-        # Starting from the heavier side keeps the digits of m′ and of its derivative in κ.
-        averaged = (kappa * loc + y.sum(-2, keepdim=True)) / (kappa + n)
-        loc = torch.where(kappa > n, loc + shift, averaged)
+        loc, shift = (x.mT for x in posterior_location(loc.mT, kappa, y.mT))
         root = self._kappa.positive().sqrt().value[..., None, None]
         rows = torch.cat([y - loc, root * shift], -2)
         return self.__new__(type(self))._store(
