@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from evidential_math.audit.loss.charts import CHARTS
 from torch import digamma, lgamma, log
 from torch.distributions import kl_divergence
 
@@ -238,8 +237,8 @@ def test_the_minimiser_follows_the_batch_size():
 @pytest.mark.parametrize("family", [f for f in CHARTS if f is not em.Gamma])
 @pytest.mark.parametrize("alpha_min", [0, 2])
 def test_twins_share_one_predictive(family, alpha_min):
-    law = laws.discretise(laws.named(laws.DEFAULTS[family], family), family)
-    chart = CHARTS[family](family, law, alpha_min)
+    law = laws.discretise(laws.named(laws.default(family), family), family)
+    chart = family._chart(family, law, alpha_min)
     first, *others = (inner(chart.member(x), law.labels, reduction="none") for x in chart.twins())
     for other in others:
         torch.testing.assert_close(other, first, rtol=1e-12, atol=0)
@@ -256,7 +255,7 @@ def test_weights_leave_the_batch_size_alone(labels):
 
     distribution = laws.named(labels, em.Gamma)
     law = laws.discretise(distribution, em.Gamma)
-    chart = CHARTS[em.Gamma](em.Gamma, law, 0)
+    chart = em.Gamma._chart(em.Gamma, law, 0)
     risk = Risk(ProbedLoss(loss, chart, np.random.default_rng(0)), chart, law, 100)
     sizes.clear()
     x, mean = np.log([[5.0, 2.0]]), distribution.mean.item()
