@@ -234,7 +234,9 @@ def test_the_minimiser_follows_the_batch_size():
         assert row["parameters"]["concentration"] == pytest.approx(posterior, rel=1e-7)
 
 
-@pytest.mark.parametrize("family", [f for f in CHARTS if f is not em.Gamma])
+@pytest.mark.parametrize(
+    "family", [em.Dirichlet, em.Beta, em.NormalInverseGamma, em.NormalInverseWishart]
+)
 @pytest.mark.parametrize("alpha_min", [0, 2])
 def test_twins_share_one_predictive(family, alpha_min):
     law = laws.discretise(laws.named(laws.default(family), family), family)
