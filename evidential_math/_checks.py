@@ -93,7 +93,9 @@ def require_between(name: str, x: Tensor, low: float, high: float, requirement: 
 
     if x.numel() > 0 and readable(x):
         smallest, largest = torch.aminmax(x.detach())
-        _decide(_Range(smallest, largest, low, high, explain))
+        # On the CPU there is nothing to wait for, and a small call feels each further step.
+        if not (x.is_cpu and low < smallest.item() and largest.item() < high):
+            _decide(_Range(smallest, largest, low, high, explain))
 
 
 def require_positive(name: str, x: Tensor) -> None:

@@ -1,11 +1,15 @@
 """Brings numbers and host data to a device, in ways that it accepts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import _checks
+from ._memory import require_dense
 
 # While a CUDA graph is captured, host data of up to this many values is written one by one.
 _MOST_FILLS = 1 << 12
@@ -16,12 +20,35 @@ def widest(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(previous)
+
+
+def convertible(value: Any, name: str = "a tensor") -> Any:
+    """The value in a form that `torch.as_tensor` can read, or an error that calls it ``name``."""
+    if isinstance(value, Tensor):
+        require_dense(name, value)
+    elif isinstance(value, np.ndarray) and not torch.compiler.is_compiling():
+        # torch takes no array that is reversed, read-only, a field of records, or byte-swapped.
+        steps_fit = all(step >= 0 and step % value.itemsize == 0 for step in value.strides)
+        if not (steps_fit and value.flags.writeable and value.dtype.isnative):
+            return np.array(value, value.dtype.newbyteorder("="))
+    return value
+
+
 def placed(value: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """`torch.as_tensor`, but float64 becomes float32 on a device that lacks it.
 
     A copy from the host waits for the device, and is forbidden while a CUDA graph is captured. A
     constant scalar therefore travels as a launch's argument, and under capture so does a list.
     """
+    value = convertible(value)
     on_host = not isinstance(value, Tensor) or value.is_cpu
     if device.type == "cpu" or not on_host or torch.compiler.is_compiling():
         return torch.as_tensor(value, dtype=dtype, device=device)

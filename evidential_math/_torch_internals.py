@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch._C import _has_storage
 from torch.autograd import forward_ad
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -22,13 +25,25 @@ def in_torch_func() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def in_functionalize() -> bool:
+    """Whether `torch.func.functionalize` is running, which takes no custom autograd function."""
+    transforms = torch._C._functorch.get_interpreter_stack() or ()
+    return any(x.key() == torch._C._functorch.TransformType.Functionalize for x in transforms)
+
+
+def are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether their values are simply what their memory holds, if that has not been freed."""
+    for x in tensors:
+        if type(x) not in _PLAIN or not _has_storage(x) or x.is_neg() or x._is_zerotensor():
+            return False
+    return True
+
+
 def is_transformed(tensors: Sequence[Tensor]) -> bool:
     """Whether torch needs to see the operations, which a kernel that reads memory would hide."""
-    for x in tensors:
-        if type(x) not in _PLAIN or not torch._C._has_storage(x) or x.is_neg():
-            return True
     return (
-        torch._C._are_functorch_transforms_active()
+        not are_plain(tensors)
+        or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or torch._C._is_tracing()
         or (torch._C._len_torch_dispatch_stack() > 0 and _records_a_graph())
@@ -51,6 +66,21 @@ def has_values(x: Tensor) -> bool:
     return not isinstance(x, torch._subclasses.FakeTensor)
 
 
+def stored_tensor(x: Tensor) -> Tensor | None:
+    """The tensor inside `torch.func`'s wrappers, if torch reads its values from its storage."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    dispatches = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    if dispatches or not (x.is_cpu or x.is_cuda) or torch._C._is_tracing():
+        return None
+    return x if _has_storage(x) else None
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply`` without its microseconds of Python, for calls outside `torch.func`."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
 def forward_mode_enabled() -> Any:
     """A context in which forward-mode derivatives work, even inside a custom function's `jvp`."""
     return forward_ad._set_fwd_grad_enabled(True)
@@ -70,6 +100,29 @@ def openmp_entry() -> Any:
 def has_hooks(model: torch.nn.Module) -> bool:
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
     return any(getattr(module, kind) for module in model.modules() for kind in kinds)
+
+
+def has_tensor_hooks(x: Tensor) -> bool:
+    return bool(x._backward_hooks or x._post_accumulate_grad_hooks)
+
+
+def has_global_hooks() -> bool:
+    """Whether a hook is registered for all modules, all optimisers or all saved tensors."""
+    hooks = [
+        registry
+        for name, registry in vars(torch.nn.modules.module).items()
+        if name.startswith("_global_") and name.endswith("_hooks")
+    ]
+    hooks += _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+    return any(hooks) or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def has_modes() -> bool:
+    """Whether a function mode or a dispatch mode is active, other than a default device."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return torch._C._len_torch_dispatch_stack() > 0 or any(
+        type(mode) is not DeviceContext for mode in modes
+    )
 
 
 def allocations(profile: Any) -> list[int]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
-from ._devices import placed
+from ._devices import convertible, placed
 from .families.base import Family
 from .kernels import chores
 from .kernels.evaluate import Ignoring, Weight
@@ -33,15 +33,17 @@ def weigh(
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
     y = q._as_target(y)
     shape = _elements(q, y)
-    dtype = torch.promote_types(q._like().dtype, y.dtype)
     ignored = ignore_index if _may_occur(ignore_index, q, y) else None
 
     plain = sample_weight is None and class_weight is None and mask is None
-    if plain and (ignored is None or abs(ignored) < _EXACT_LABELS):
+    if plain and ignored is None:
         if q._validate_args:
-            q._check_target(y if ignored is None else y.masked_fill(y == ignored, 0))
-        if ignored is None:
-            return q._encode(y), 1 / max(shape.numel(), 1) if reduction == "mean" else None
+            q._check_target(y)
+        return q._encode(y), 1 / max(shape.numel(), 1) if reduction == "mean" else None
+    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    if plain and ignored is not None and abs(ignored) < _EXACT_LABELS:
+        if q._validate_args:
+            q._check_target(y.masked_fill(y == ignored, 0))
         return y, Ignoring(ignored, chores.share(y, ignored, dtype) if reduction == "mean" else 1.0)
 
     kept = _kept(y, shape, mask, ignored)
@@ -88,6 +90,8 @@ def require_family(q: Any) -> None:
 def _elements(q: Family, y: Tensor) -> torch.Size:
     """The shape of the elements that the loss is taken over. Targets never broadcast."""
     event = q._event_of(y)
+    if not event and y.shape == q.batch_shape:
+        return y.shape
     shape = y.shape[: max(y.dim() - len(event), 0)]
     if y.shape[len(shape) :] != event or (len(q.batch_shape) > 0 and shape != q.batch_shape):
         classes = q._classes is not None and len(q.event_shape) > 0
@@ -102,7 +106,7 @@ def _elements(q: Family, y: Tensor) -> torch.Size:
 def per_element(
     name: str, value: Any, shape: torch.Size, device: torch.device, dtype: torch.dtype | None
 ) -> Tensor:
-    x = placed(value, device, dtype)
+    x = placed(convertible(value, name), device, dtype)
     # Fewer axes would be ambiguous: is [N] meant for the rows or the columns of [N, N]?
     fits = x.dim() == len(shape) and all(n in (1, m) for n, m in zip(x.shape, shape, strict=True))
     if x.dim() > 0 and not fits:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _checks
 from ._devices import placed
+from ._memory import require_dense
 from ._weighting import require_family, spelled_out, weigh
 from .families.base import Base, Family, Position
 
@@ -121,7 +122,8 @@ def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> float | T
     if not isinstance(entropy_weight, Tensor):
         if not -math.inf < entropy_weight < math.inf:
             raise ValueError(f"entropy_weight must be finite, got {entropy_weight}")
-        return None if entropy_weight == 0 else entropy_weight
+        return None if entropy_weight == 0 else float(entropy_weight)
+    require_dense("entropy_weight", entropy_weight)
     if entropy_weight.dim() > 0:
         raise ValueError(f"entropy_weight must be a scalar, got shape {list(entropy_weight.shape)}")
     if q._validate_args:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import _checks
+from ._devices import convertible
 from .families.base import Family
 from .families.closed_form import as_parameters
 
@@ -48,7 +49,7 @@ def implied_optimum(
     """
     if not (isinstance(family, type) and issubclass(family, Family)):
         raise TypeError(f"family must be a class such as Dirichlet or Gamma, got {family!r}")
-    y = torch.as_tensor(observations)
+    y = torch.as_tensor(convertible(observations, "observations"))
     if y.dim() == 0 or len(y) == 0:
         raise ValueError(f"observations must have shape [n, ...] with n > 0, got {list(y.shape)}")
     encoded = family._as_observations(y, classes)

@@ -225,13 +225,13 @@ def exponential_ramp(time: float | Tensor, duration: float, start: float) -> flo
 def _checked_order(p: float) -> float:
     if not 1 <= p < math.inf:
         raise ValueError(f"p must be finite and at least 1, got {p}")
-    return p
+    return float(p)
 
 
 def _checked_power(power: int) -> int:
     if power not in (1, 2):
         raise ValueError(f"power must be 1 or 2, got {power}")
-    return power
+    return int(power)
 
 
 def _require_nonnegative(**numbers: float) -> None:

@@ -8,6 +8,11 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.modules import module
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from evidential_math import _torch_internals as internals
 
@@ -42,6 +47,8 @@ SETTINGS = {
     "plain": (lambda f: f(X), (False, True, False)),
     "parameter": (lambda f: f(torch.nn.Parameter(X)), (False, True, False)),
     "negative view": (lambda f: f(torch._neg_view(X)), (True, True, False)),
+    "zero": (lambda f: f(torch._efficientzerotensor(2)), (True, True, False)),
+    "functionalize": (lambda f: torch.func.functionalize(f)(X), (True, True, True)),
     "meta": (lambda f: f(X.to("meta")), (False, False, False)),
     "grad": (lambda f: torch.func.grad(f)(X), (True, True, True)),
     "vmap": (lambda f: torch.vmap(f)(X), (True, False, True)),
@@ -61,6 +68,10 @@ def test_transforms_are_recognised(name):
     def function(x):
         seen.extend([internals.is_transformed([x]), internals.has_values(x)])
         seen.append(internals.in_torch_func())
+        assert internals.in_functionalize() == (name == "functionalize")
+        stored = internals.stored_tensor(x)
+        assert (stored is None) == (name in ("meta", "fake", "jit.trace"))
+        assert stored is None or stored.untyped_storage().nbytes() == 8
         return x.sum()
 
     call(function)
@@ -99,6 +110,48 @@ def test_hooks_are_found(kind):
     assert not internals.has_hooks(model)
     getattr(model[0], f"register_{kind}_hook")(print)
     assert internals.has_hooks(model)
+
+
+@pytest.mark.parametrize("kind", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_a_tensors_hooks_are_found(kind):
+    x = torch.nn.Parameter(X)
+    with getattr(x, kind)(print):
+        assert internals.has_tensor_hooks(x)
+    assert not internals.has_tensor_hooks(x)
+
+
+GLOBAL_HOOKS = [
+    *(getattr(module, name) for name in dir(module) if name.startswith("register_module_")),
+    register_optimizer_step_pre_hook,
+    register_optimizer_step_post_hook,
+    lambda hook: torch.autograd.graph.saved_tensors_hooks(hook, hook),
+]
+
+
+@pytest.mark.parametrize("register", GLOBAL_HOOKS)
+def test_global_hooks_are_found(register, monkeypatch):
+    monkeypatch.setattr(module, "_global_is_full_backward_hook", None)  # torch never resets it
+    with register(print):
+        assert internals.has_global_hooks()
+    assert not internals.has_global_hooks()
+
+
+@pytest.mark.parametrize("mode", [torch.overrides.BaseTorchFunctionMode, FakeTensorMode])
+def test_modes_are_found_but_for_a_default_device(mode):
+    with torch.device("cpu"):
+        assert not internals.has_modes()
+        with mode():
+            assert internals.has_modes()
+
+
+def test_a_function_can_be_applied_directly():
+    class Reversal(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: -gradient)
+
+    x = torch.nn.Parameter(X)
+    internals.direct_apply(Reversal)(x).sum().backward()
+    assert x.grad.tolist() == [-1, -1]
 
 
 def test_allocations_are_listed():

@@ -77,6 +77,33 @@ def test_per_example_gradients(problem, loss):
     assert_close(list(torch.vmap(per_example)(parameters, y)), list(expected))
 
 
+def assert_functionalizes(function, parameters):
+    results = []
+    for f in function, torch.func.functionalize(function):
+        value = f(*parameters)
+        results.append([value, *torch.autograd.grad(value, parameters)])
+    assert_close(*results)
+
+
+def test_functionalize(problem, loss):
+    parameters, y = problem.draw(5)
+    assert_functionalizes(objective(problem, loss, y, mask=torch.arange(5) > 0), parameters)
+
+
+@pytest.mark.parametrize("head", [em.nn.BetaHead, em.nn.GammaHead, em.nn.NormalInverseGammaHead])
+def test_functionalize_a_saturated_head(head, loss):
+    head = head(None, activation="exp")
+    raw = torch.tensor([[100.0], [-50.0]]).repeat(1, head.raw_features).requires_grad_()
+    assert_functionalizes(lambda raw: loss(head(raw), torch.ones(2)), [raw])
+
+
+def test_functionalize_a_censored_loss():
+    parameters = [torch.tensor([x, 2.5], requires_grad=True) for x in (0.5, 2.0, 3.0, 1.5)]
+    assert_functionalizes(
+        lambda *x: em.censored_loss(em.NormalInverseGamma(*x), torch.ones(2), torch.inf), parameters
+    )
+
+
 def test_values_are_checked_under_grad_but_not_under_vmap():
     def entropy(rate):
         return em.Gamma(1.0, rate).entropy()

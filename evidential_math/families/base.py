@@ -9,6 +9,7 @@ from torch.distributions import Distribution, constraints
 
 from .. import _checks
 from .._devices import placed
+from .._memory import require_dense
 from . import fallbacks
 from .chart import Chart, ConstraintChart, Observations
 from .scalar import Scalar
@@ -168,17 +169,19 @@ class Family(Distribution):
 
     def _as_target(self, y: Any) -> Tensor:
         """y as a tensor of float32, float64 or int64."""
-        like = self._like()
-        if not isinstance(y, Tensor):
+        if isinstance(y, Tensor):
+            require_dense("y", y)
+        else:
+            like = self._like()
             floating = (
                 not hasattr(y, "dtype") and torch.as_tensor(y, device="cpu").is_floating_point()
             )
             y = placed(y, like.device, like.dtype if floating else None)
+        if y.dtype in (torch.float32, torch.float64, torch.int64):
+            return y
         if y.is_complex():
             raise TypeError(f"y must be real, got dtype {y.dtype}")
-        if not y.is_floating_point():
-            return y.long()
-        return y if y.dtype == torch.float64 else y.float()
+        return y.float() if y.is_floating_point() else y.long()
 
     def _event_of(self, y: Tensor) -> torch.Size:
         """The trailing shape that one observation has in y."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from .. import _checks
-from .._devices import placed, widest
+from .._devices import convertible, placed, widest
+from .._memory import require_dense
 from ..kernels.evaluate import Input, Term, Weight, evaluate, evaluate_sum
 from ..special.formula import Formula
 from .base import Base, Family, Position
@@ -20,7 +21,9 @@ def as_parameters(*values: Any) -> list[Tensor]:
     """Numbers, arrays and tensors as tensors of one dtype, at least float32, on one device."""
     kinds = [isinstance(v, Tensor) and (v.dtype, v.device) for v in values]
     if kinds[0] and kinds[0][0] in (torch.float32, torch.float64) and kinds[1:] == kinds[:-1]:
+        require_dense("a parameter", *values)
         return list(values)
+    values = tuple([convertible(v, "a parameter") for v in values])
     tensors = [torch.as_tensor(v) for v in values if hasattr(v, "dtype")]
     # As in torch, a scalar tensor follows the others.
     leading = [x for x in tensors if x.dim() > 0] or tensors
@@ -62,17 +65,16 @@ class ClosedFormFamily(Family):
     _inputs: tuple[Input, ...]  # in the order of `arg_constraints`
 
     def __init__(self, *parameters: Any, validate_args: bool | None) -> None:
-        named = dict(zip(self.arg_constraints, as_parameters(*parameters), strict=True))
+        pairs = zip(as_parameters(*parameters), self.arg_constraints.values(), strict=True)
         inputs = [
-            Input(x, None if self.arg_constraints[name] is constraints.real else "identity")
-            for name, x in named.items()
+            Input(x, None if domain is constraints.real else "identity") for x, domain in pairs
         ]
         # The default is our own, because `torch.compile` switches torch's off for good.
         self._hold(inputs, validate_args is None or validate_args)
         if self._validate_args:
             with _checks.together(inputs[0].raw):
-                for (name, x), held in zip(named.items(), inputs, strict=True):
-                    (_checks.require_positive if held.link else _checks.require_finite)(name, x)
+                for name, (x, link) in zip(self.arg_constraints, inputs, strict=True):
+                    (_checks.require_positive if link else _checks.require_finite)(name, x)
 
     @classmethod
     def _from_inputs(cls, inputs: Sequence[Input], validate_args: bool = False) -> Self:
@@ -97,7 +99,7 @@ class ClosedFormFamily(Family):
 
     def _hold(self, inputs: Sequence[Input], validate_args: bool) -> None:
         shape = inputs[0].raw.shape
-        if any(x.raw.shape != shape for x in inputs):
+        if [x for x in inputs[1:] if x.raw.shape != shape]:
             pairs = zip(self.arg_constraints, inputs, strict=True)
             shape = broadcast({name: x.raw.shape for name, x in pairs})
             inputs = [Input(x.raw.expand(shape), x.link) for x in inputs]

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from .. import _checks
-from .._devices import placed, widest
+from .._devices import convertible, placed, widest
 from ..kernels.evaluate import Input
 from ..special.links import Positive
 from ..special.scaled import Scaled
@@ -92,9 +92,9 @@ class Scalar(Distribution):
         like = self._like()
         # A Python number keeps all its digits, and has no say in the dtype.
         typed = hasattr(value, "dtype")
-        x = value
+        x = convertible(value, name)
         if not isinstance(value, Tensor):
-            x = torch.as_tensor(value, dtype=None if typed else torch.float64, device="cpu")
+            x = torch.as_tensor(x, dtype=None if typed else torch.float64, device="cpu")
         if x.is_complex():
             raise TypeError(f"{name} must be real, got dtype {x.dtype}")
         try:

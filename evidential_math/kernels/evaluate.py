@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from .._devices import placed, widest
-from .._torch_internals import is_transformed
+from .._torch_internals import in_functionalize, is_transformed
 from ..special.formula import Formula
 from ..special.links import Link, Positive
 from ..special.scaled import Scaled
@@ -18,6 +18,7 @@ from .program import Program, Summand
 
 _CALLS: dict[tuple[object, ...], fused.Call] = {}
 _MOST_CALLS = 512
+_CPU = torch.device("cpu")  # parsing the name each time would slow a small call
 
 
 class Input(NamedTuple):
@@ -111,6 +112,8 @@ def evaluate_sum(
     aligned, shape = _align(program, tensors)
     if compiling:
         values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
+    elif not eager and in_functionalize():
+        values = plain.without_custom_rules(program, dtype, aligned)
     elif not eager or 0 in shape or (backend := backends.choose(aligned[0].device)) == "torch":
         values = plain.BothModes.apply(program, dtype, *aligned)
     else:
@@ -128,9 +131,9 @@ def evaluate_sum(
 def _operand(x: Tensor | float, device: torch.device | None) -> Tensor:
     """A tensor of a dtype that kernels read; a number goes to the device, by default the CPU."""
     if isinstance(x, Tensor):
-        return x if x.dtype in (torch.float64, torch.int64) else x.float()
+        return x if x.dtype in (torch.float32, torch.float64, torch.int64) else x.float()
     if device is None:
-        return torch.scalar_tensor(x, dtype=torch.float64, device="cpu")
+        return torch.scalar_tensor(x, dtype=torch.float64, device=_CPU)
     return torch.full((), x, dtype=widest(device), device=device)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch_internals import is_transformed
+from .._memory import require_memory
+from .._torch_internals import direct_apply, is_transformed
 from . import chores, columns, plain
 from .backends import Backend
 from .fallback import Guarded
@@ -63,6 +64,7 @@ class Call:
     ) -> None:
         self.program, self.dtype, self.needed = program, dtype, needed
         self._backend, self._total, self._interleaved = backend, total, interleaved
+        self._facts = [(x.dtype, x.shape, x.device) for x in like]
         self._shape, self._classes = layout(program, like)
         self._rows, self._per_class = self._shape.numel(), program.per_class
         axes = [(self._classes,) if i in self._per_class else () for i in range(len(like))]
@@ -81,10 +83,19 @@ class Call:
         self._kernel = _kernel(backend, Signature(program, slots, dtype, total, interleaved))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
-        return Fused.apply(self, *inputs) if True in self.needed else self.launch(inputs)[0]
+        return _apply(self, *inputs) if True in self.needed else self.launch(inputs)[0]
+
+    def fits(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether the kernel can read these tensors as it would read ``like``."""
+        return (
+            not is_transformed(inputs)
+            and [(x.dtype, x.shape, x.device) for x in inputs] == self._facts
+            and self._interleaved in (0, interleaving(inputs))
+        )
 
     def launch(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
         """The values or their sum, and each element's gradient for the inputs that need one."""
+        require_memory("a parameter, target or weight", *inputs)
         first, flat = inputs[0], list(inputs)
         gradients: list[Tensor | None] = [None] * len(inputs)
         for i, shape in self._flattened.items():
@@ -127,9 +138,15 @@ class Fused(torch.autograd.Function):
         # Giving the buffers away lets autograd adopt them as `.grad` without a copy. A second
         # backward pass through a retained graph computes them again.
         gradients, ctx.gradients = ctx.gradients, None
-        if torch.is_grad_enabled() or is_transformed([upstream]):
+        # A hook on saved tensors, or `x.data = ...`, may have changed the inputs meanwhile.
+        changed = gradients is None and not call.fits(inputs)
+        if changed or torch.is_grad_enabled() or is_transformed([upstream]):
             return None, *plain.gradients(call.program, call.dtype, inputs, needed, upstream)
+        require_memory("the gradient of the result", upstream)
         if gradients is None:
             gradients = call.launch(inputs)[1]
         call.scale(gradients, upstream)
         return None, *gradients
+
+
+_apply = direct_apply(Fused)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._devices import placed, widest
+from .._memory import require_dense
 from .._torch_internals import forward_mode_enabled
 from .graph import Signature
 from .program import Program
@@ -21,6 +22,7 @@ def _run(
     program: Program, dtype: torch.dtype, inputs: Sequence[Tensor]
 ) -> tuple[Tensor, list[Tensor | None]]:
     """The program's results; everything has a last axis for the classes, if of length one."""
+    require_dense("a parameter, target or weight", *inputs)
     device, per_class = inputs[0].device, program.per_class
     working = widest(device) if program.wide else dtype
     operands = [x.to(working) if x.device == device else placed(x, device, working) for x in inputs]
@@ -62,6 +64,8 @@ def gradients(
     upstream: Tensor,
 ) -> list[Tensor | None]:
     """The gradient of each input that needs one, given that of the values or of their sum."""
+    upstream = upstream.to_dense() if upstream.layout is not torch.strided else upstream
+    require_dense("the gradient of the result", upstream)
     results: list[Tensor | None] = []
     for i, slope in enumerate(_run(program, dtype, inputs)[1]):
         if slope is None or not needed[i]:
@@ -125,7 +129,7 @@ class BothModes(Reverse):
 
 
 def without_custom_rules(program: Program, dtype: torch.dtype, inputs: Sequence[Tensor]) -> Tensor:
-    """The values, for `torch.func` inside `torch.compile`, which cannot batch a custom function.
+    """The values without a custom function, for `functionalize` and for compiled `torch.func`.
 
     f(x) = f(x₀) + ∫∇f along the segment from x₀, a detached copy of x. The segment has length 0,
     and Gauss's two-point rule for the integral has the right derivatives up to the fourth.

@@ -190,14 +190,14 @@ def data_term(q: Any, y: Tensor, position: str, base: Any = "nll") -> Term | Ten
 def nonnegative(name: str, value: float) -> float:
     """A method's setting, checked."""
     _require_nonnegative(**{name: value})
-    return value
+    return float(value)
 
 
 def positive(name: str, value: float) -> float:
     """A method's setting, checked."""
     if not 0 < value < math.inf:
         raise ValueError(f"{name} must be positive and finite, got {value}")
-    return value
+    return float(value)
 
 
 def same_kind(ood: Any, q: Family) -> Any:

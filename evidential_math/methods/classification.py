@@ -155,7 +155,7 @@ class Huseljic2020(_Classification):
         super().__init__()
         if not 0 <= ood_weight <= 1:
             raise ValueError(f"ood_weight must be from 0 to 1, got {ood_weight}")
-        self.ood_weight = ood_weight
+        self.ood_weight = float(ood_weight)
 
     @one_kernel
     def compose(self, q: Dirichlet, y: Tensor, *, ood: Dirichlet | Beta) -> Recipe:
@@ -245,7 +245,7 @@ class Bao2021(_Classification):
         super().__init__()
         if not 0 < annealing_start <= 1:
             raise ValueError(f"annealing_start must lie in (0, 1], got {annealing_start}")
-        self.annealing_start = annealing_start
+        self.annealing_start = float(annealing_start)
         self.annealing_epochs = nonnegative("annealing_epochs", annealing_epochs)
         self.epsilon = nonnegative("epsilon", epsilon)
 

@@ -1,10 +1,13 @@
 """What all heads share: the linear layer, the channel axis and the activations."""
 
+import operator
+from numbers import Integral
 from typing import Literal, cast
 
 import torch
 from torch import Tensor
 
+from .._memory import require_dense
 from ..kernels import columns
 from ..special.links import Link
 
@@ -20,13 +23,14 @@ def link_of(activation: Activation, lower_bound: int = 0) -> Link:
 
 
 def require_size(name: str, value: int, smallest: int = 1) -> int:
-    if not isinstance(value, int) or isinstance(value, bool) or value < smallest:
+    """The value, which may be one of NumPy's integers, as Python's."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or value < smallest:
         raise ValueError(f"{name} must be an integer of at least {smallest}, got {value!r}")
-    return value
+    return int(value)
 
 
 def at_least_float32(x: Tensor) -> Tensor:
-    return x if x.dtype == torch.float64 else x.float()
+    return x if x.dtype in (torch.float32, torch.float64) else x.float()
 
 
 class Head(torch.nn.Module):
@@ -54,20 +58,24 @@ class Head(torch.nn.Module):
 
     def __init__(self, in_features: int | None, raw_features: int, dim: int = -1) -> None:
         super().__init__()
-        self.in_features, self.raw_features, self.dim = in_features, raw_features, dim
+        self.in_features, self.raw_features = in_features, raw_features
+        self.dim = operator.index(dim)
         self.linear = None
         if in_features is not None:
-            self.linear = torch.nn.Linear(require_size("in_features", in_features), raw_features)
+            self.in_features = require_size("in_features", in_features)
+            self.linear = torch.nn.Linear(self.in_features, raw_features)
 
     def _raw(self, features: Tensor) -> Tensor:
         """The raw outputs, on the last axis."""
+        if self.linear is None:
+            require_dense("features", features)
         size = self.raw_features if self.in_features is None else self.in_features
         if not -features.dim() <= self.dim < features.dim() or features.shape[self.dim] != size:
             raise ValueError(
                 f"features must have size {size} on axis {self.dim}, "
                 f"got shape {list(features.shape)}"
             )
-        x = features.movedim(self.dim, -1)
+        x = features if self.dim == -1 else features.movedim(self.dim, -1)
         return at_least_float32(x if self.linear is None else self.linear(x))
 
 
@@ -79,7 +87,7 @@ class ScalarHead(Head):
     ) -> None:
         targets = 1 if outputs is None else require_size("outputs", outputs)
         super().__init__(in_features, parameters * targets, dim)
-        self.outputs = outputs
+        self.outputs = None if outputs is None else targets
 
     def _blocks(self, features: Tensor) -> tuple[Tensor, ...]:
         """The raw outputs of each parameter."""

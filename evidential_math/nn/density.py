@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
+from .._devices import convertible
 from ..families.beta import Beta
 from ..families.dirichlet import Dirichlet
 from ..families.gamma import Gamma
@@ -49,6 +50,7 @@ class _Densities(torch.nn.Module):
 
 
 def _class_counts(class_counts: Any, densities: Sequence[Any]) -> Tensor:
+    class_counts = convertible(class_counts, "class_counts")
     counts = torch.as_tensor(class_counts, dtype=torch.get_default_dtype()).detach()
     classes = require_size("the number of densities", len(densities), 2)
     if counts.shape != (classes,):
@@ -67,7 +69,7 @@ def _log_evidence(log_density: Tensor, latent_features: int, limit: float) -> Te
 def _checked_limit(limit: float) -> float:
     if not limit > 0:
         raise ValueError(f"log_evidence_limit must be positive, got {limit}")
-    return limit
+    return float(limit)
 
 
 def _dirichlet(log_evidence: Tensor, logits: Tensor) -> Dirichlet:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, distributions
 from torch.nn.functional import logsigmoid
 
-from .._devices import placed
+from .._devices import convertible, placed
 from ..families.closed_form import broadcast
 from ..kernels.evaluate import Input, evaluate
 from . import formulas
@@ -18,7 +18,8 @@ from . import formulas
 
 def _observed(value: Any, like: Tensor) -> Tensor:
     """Observations that broadcast with a parameter, in a dtype that holds both."""
-    y = value if isinstance(value, Tensor) else placed(value, like.device, like.dtype)
+    y = convertible(value, "value")
+    y = y if isinstance(y, Tensor) else placed(y, like.device, like.dtype)
     if y.shape != like.shape:
         broadcast({"value": y.shape, "the parameters": like.shape})
     return y.to(torch.promote_types(y.dtype, like.dtype))

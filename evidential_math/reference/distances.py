@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
+from .._devices import convertible
 from ..families.closed_form import broadcast
 from ..families.partial_moments import Moments, partial_moments
 
@@ -107,6 +108,7 @@ def chance_distance(samples: Any) -> Tensor:
 
 
 def _sorted(samples: Any) -> Tensor:
+    samples = convertible(samples, "samples")
     x = torch.as_tensor(samples, dtype=torch.float64, device="cpu").detach()
     if x.dim() == 0 or len(x) == 0:
         raise ValueError(f"samples must have shape [d, ...] with d > 0, got {list(x.shape)}")

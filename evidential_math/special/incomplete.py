@@ -20,6 +20,7 @@ from torch.nn.functional import logsigmoid
 
 from .._checks import readable
 from .._devices import placed
+from .._torch_internals import in_functionalize
 from .gamma import Step, log_gamma_remainder
 from .ops import Real, horner
 from .scaled import Scaled
@@ -49,7 +50,10 @@ def log_density(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
 def log_tails(a: Tensor, b: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """ln P(W ≤ w) and ln P(W > w). At w = ±inf their gradients are 0."""
     edge, limit = w.isinf(), w.detach().unsqueeze(-1)
-    tails = _in_blocks(_LogTails.apply, a, b, torch.where(edge, 0.0, w))
+    plain = not torch.compiler.is_compiling() and in_functionalize()
+    tails = _in_blocks(
+        _LogTails.forward if plain else _LogTails.apply, a, b, torch.where(edge, 0.0, w)
+    )
     limits = torch.cat([limit, -limit], -1).clamp(max=0)
     below, above = torch.where(edge.unsqueeze(-1), limits, tails).unbind(-1)
     return below, above

@@ -1,7 +1,9 @@
 """What holds for every method. The verification compares their values with mpmath's."""
 
+import inspect
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -29,6 +31,30 @@ def test_every_term_is_reduced_over_the_same_elements(case):
         assert_close(total[name], (weight * values).sum())
         assert_close(weighted[name], total[name] / (3 * weight.sum()))
     assert_close(case(q, y), sum(mean.values()))
+
+
+def test_numpys_scalars_serve_as_settings_and_inputs(case):
+    raw, y = case.draw(5, dtype=torch.float32)
+    q, inputs = case.arguments(case.bare(raw))
+    parameters = inspect.signature(case.kind).parameters.values()
+    settings = {x.name: x.default for x in parameters if x.default is not x.empty} | case.settings
+
+    def in_numpy(values):
+        kinds = {bool: np.bool_, int: np.int64, float: np.float32}
+        return {name: kinds[type(x)](x) if type(x) in kinds else x for name, x in values.items()}
+
+    found = case.kind(**in_numpy(settings))(q, y, **in_numpy(inputs))
+    assert_close(found, case.method(q, y, **inputs))
+
+
+def test_functionalize(case):
+    raw, y = case.draw(5)
+
+    def function(raw):
+        return case(case.bare(raw), y)
+
+    found = torch.func.functionalize(torch.func.grad_and_value(function))(raw)
+    assert_close(found, (*torch.autograd.grad(function(raw), raw), function(raw)))
 
 
 def test_a_dropped_element_may_hold_anything(case):

@@ -14,6 +14,7 @@ from .jit import compile_function
 from .kernel_source import HEADER, KernelSource
 
 _CHUNK = 1 << 14  # values that a thread takes at a time
+_NO_STRIDES = 0, 0  # between rows and between classes, for an input that lacks those axes
 _FAILED = HEADER.index("failed")
 
 
@@ -50,13 +51,9 @@ class Kernel:
         chunks = -(-rows // chunk)
         entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
         for x, gradient in zip(inputs, gradients, strict=True):
-            stride, class_stride, *_ = *x.stride(), 0, 0
-            entries += (
-                x.data_ptr(),
-                stride,
-                class_stride,
-                0 if gradient is None else gradient.data_ptr(),
-            )
+            strides = x.stride() + _NO_STRIDES
+            destination = 0 if gradient is None else gradient.data_ptr()
+            entries += x.data_ptr(), strides[0], strides[1], destination
         entries += [0] * chunks
 
         table = _run(self._moderate, entries, classes, chunks)
