@@ -14,6 +14,8 @@ from typing import TypeVar
 import joblib
 import torch
 
+from evidential_math._workers import local_pool
+
 from .claim import REGISTRY, Claim, Evidence, Settings, Verdict
 from .claims import all_claims
 
@@ -93,8 +95,7 @@ def spread(
     """A function's result for each id, from all cores, in the order in which they finish."""
     # A worker takes seconds to start, so there is at most one for every eight tasks.
     workers = max(1, min(joblib.cpu_count(), len(ids) // 8))
-    parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)
-    return parallel(joblib.delayed(function)(id, settings) for id in ids)
+    return local_pool(workers)(joblib.delayed(function)(id, settings) for id in ids)
 
 
 def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:

@@ -7,10 +7,11 @@ import platform
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from .. import __version__, kernels
-from .._files import replacing
+from .._files import replacing, require_writable
 
 FORMAT_VERSION = 1
 _PACKAGES = ("torch", "numpy", "scipy", "sympy", "mpmath", "hypothesis", "llvmlite")
@@ -32,7 +33,9 @@ def header(command: str, seed: int, device: str = "cpu") -> dict[str, Any]:
 
 
 def _plain(x: Any) -> Any:
-    """JSON has no inf or nan: they become strings."""
+    """JSON has no inf or nan: they become strings. NumPy's scalars become Python's."""
+    if isinstance(x, np.generic):
+        x = x.item()
     if isinstance(x, dict):
         return {key: _plain(item) for key, item in x.items()}
     if isinstance(x, list | tuple):
@@ -42,6 +45,11 @@ def _plain(x: Any) -> Any:
 
 def text(document: dict[str, Any]) -> str:
     return json.dumps(_plain(document), indent=1, allow_nan=False)
+
+
+def prepare(folder: Path) -> None:
+    """Make a command's folder, or raise an `OSError` if its two files cannot be written there."""
+    require_writable(folder / "results.json", folder / "report.html")
 
 
 def write(document: dict[str, Any], folder: Path) -> None:

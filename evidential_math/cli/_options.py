@@ -1,12 +1,13 @@
 """The options and checks that subcommands share."""
 
 import importlib
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 import typer
+
+from .._reporting import results
 
 Quick = Annotated[bool, typer.Option("--quick", help="Fewer examples and draws.")]
 Thorough = Annotated[bool, typer.Option("--thorough", help="Many more examples and draws.")]
@@ -53,8 +54,8 @@ def verification_settings(quick: bool, thorough: bool, seed: int, device: str) -
 def folder(out: Path) -> Path:
     """Make the folder and try to write in it, before the work, so that a bad path costs nothing."""
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
+        results.prepare(out)
     except OSError as error:
-        raise BadInput(f"cannot write in {out}: {error.strerror}") from None
+        name = Path(error.filename).name
+        raise BadInput(f"cannot write in {out}: {name}: {error.strerror}") from None
     return out

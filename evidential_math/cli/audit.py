@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .._files import require_writable
 from ._options import BadInput, Device, Json, Out, Seed, folder, load, usable
 
 
@@ -69,7 +70,7 @@ def audit(
         )
         folder(out)
         if save_remedy is not None:
-            folder(save_remedy.parent)
+            require_writable(save_remedy)
         found = package.audit(
             table,
             target.strip(),

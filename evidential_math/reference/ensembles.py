@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._devices import default_dtype
+from .engines.vetting import intervention
 from .members import Member
-from .plan import Plan
+from .plan import Plan, training_mode
 from .shards import Shard, shard_size, train_shard
 from .storage import Store
 
@@ -73,17 +77,22 @@ def train_ensembles(
     Raises:
         StorageError: If the folder holds another configuration or a damaged shard. That is found
             before anything is trained or written.
+        OSError: If a shard is missing and cannot be written. That is found before any training.
     """
     device = torch.device(device)
     if jobs == 0:
         raise ValueError("jobs must be a number of processes, or −1 for all cores, got 0")
+    if (jobs != 1 or scheduler is not None) and (cause := intervention(device)):
+        message = f"the ensembles are trained in this process, since workers would miss {cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        jobs, scheduler = 1, None
     tasks: dict[str, list[range]] = {}
     work: dict[str, int] = {}  # examples that one member sees
     stores: dict[str, Store] = {}
     for name, plan in plans.items():
-        with torch.inference_mode(False):
+        with training_mode():
             first = Member(plan, 0, device)
-        size, indices = shard_size(plan, first), range(plan.members)
+            size, indices = shard_size(plan, first), range(plan.members)
         tasks[name] = [indices[start : start + size] for start in indices[::size]]
         work[name] = plan.epochs * len(first.x)
         if folder is not None:
@@ -96,10 +105,10 @@ def train_ensembles(
     if missing:
         queue = sorted(missing, key=lambda task: -missing[task])
         with _workers(jobs, scheduler) as pool, _bar(progress, sum(missing.values())) as advance:
-            for store in stores.values():
-                store.create()
+            for name, store in stores.items():
+                store.prepare([members for plan, members in queue if plan == name])
             with contextlib.closing(
-                pool((_train, (plans[n], (n, t), device), {}) for n, t in queue)
+                pool((_train, (_portable(plans[n]), (n, t), device), {}) for n, t in queue)
             ) as finished:
                 for (name, members), shard in finished:
                     if stores:
@@ -115,6 +124,21 @@ def _subfolder(name: str) -> str:
     if not name or Path(name).is_absolute() or ".." in Path(name).parts:
         raise ValueError(f"a plan's name must be a path inside the folder, got {name!r}")
     return name
+
+
+def _portable(plan: Plan) -> Plan:
+    """The plan, made to draw its models and data in this process's default dtype on any worker."""
+    dtype = torch.get_default_dtype()
+    return replace(
+        plan,
+        make_model=partial(_call_in, dtype, plan.make_model),
+        sample_data=partial(_call_in, dtype, plan.sample_data),
+    )
+
+
+def _call_in(dtype: torch.dtype, function: Callable[..., Any], *arguments: Any) -> Any:
+    with default_dtype(dtype):
+        return function(*arguments)
 
 
 def _train(plan: Plan, task: _Task, device: torch.device) -> tuple[_Task, Shard]:
@@ -135,9 +159,10 @@ def _join(plan: Plan, shards: Sequence[Shard]) -> Ensemble:
 def _workers(jobs: int, scheduler: str | None) -> Iterator[Any]:
     import joblib
 
-    options = {"return_as": "generator_unordered", "batch_size": 1}
+    from .._workers import local_pool
+
     if scheduler is None:
-        yield joblib.Parallel(jobs, backend="loky", **options)
+        yield local_pool(jobs)
         return
     try:
         import distributed
@@ -147,7 +172,7 @@ def _workers(jobs: int, scheduler: str | None) -> Iterator[Any]:
         distributed.Client(scheduler, timeout=10) as client,
         joblib.parallel_config("dask", client=client),
     ):
-        yield joblib.Parallel(-1, **options)
+        yield joblib.Parallel(-1, return_as="generator_unordered", batch_size=1)
 
 
 @contextlib.contextmanager

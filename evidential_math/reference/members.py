@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, distributions
 
 from .. import _checks
+from .._memory import require_memory
+from .._torch_internals import are_plain
 from ..families.base import Family
 from .plan import Objective, Plan, as_data
 
@@ -26,6 +28,9 @@ class Member:
             model = plan.make_model()
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"make_model must return a torch.nn.Module, got {type(model).__name__}")
+        for name, x in (*model.named_parameters(), *model.named_buffers()):
+            if are_plain([x]) and not x.is_nested:
+                require_memory(f"the model's {name}", x)
         self.model = model.to(device).train()
         self.dtype = next(model.parameters(), torch.empty(0)).dtype
         with self._seeded(_DATA), torch.device("cpu"):

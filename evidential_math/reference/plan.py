@@ -1,7 +1,8 @@
 """What an ensemble is trained on, and how."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from .._devices import convertible
 from ..families.base import Family
 from ..losses import inner_loss, outer_loss
 from ..nn.base import require_size
@@ -21,12 +23,34 @@ ENGINES = "fused", "batched", "loop"
 
 def as_data(values: Any) -> Tensor:
     """A tensor without its gradient, or a copy of an array or a list in NumPy's dtype."""
-    return values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if isinstance(values, Tensor):
+        return convertible(values, "the data").detach()
+    return torch.from_numpy(convertible(np.array(values)))
+
+
+@contextmanager
+def training_mode() -> Iterator[None]:
+    """Undoes what the caller may have switched on that would keep a model from learning."""
+    # Autocast keeps its casts of the weights until its block ends, and would miss every step.
+    caching = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(caching)
 
 
 def cosine_decay(progress: Any) -> Any:
     """The share of the learning rate that is left, from 1 at progress 0 to 0 at progress 1."""
     return np.cos(0.5 * np.pi * progress) ** 2
+
+
+def _hold_python_numbers(settings: object) -> None:
+    """Replace NumPy's scalars in a frozen dataclass: neither JSON nor ctypes takes them."""
+    for name, value in vars(settings).items():
+        if isinstance(value, np.generic):
+            object.__setattr__(settings, name, value.item())
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,7 @@ class Objective:
             raise ValueError(f"entropy_weight must be finite, got {self.entropy_weight}")
         if self.kind == "likelihood" and self.entropy_weight != 0:
             raise ValueError("entropy_weight needs the kind 'inner' or 'outer'")
+        _hold_python_numbers(self)
 
     def __call__(self, prediction: Any, y: Any) -> Tensor:
         if self.kind != "likelihood":
@@ -66,7 +91,8 @@ class Objective:
                 "distribution of y: end the model with a first-order head such as "
                 "em.nn.NormalHead, or pass another loss"
             )
-        shape, y = prediction.batch_shape + prediction.event_shape, torch.as_tensor(y)
+        shape = prediction.batch_shape + prediction.event_shape
+        y = torch.as_tensor(convertible(y, "y"))
         if y.shape != shape:  # log_prob would broadcast [N] against [N, 1] without a word
             raise ValueError(f"y has shape {list(y.shape)}, but the model predicts {list(shape)}")
         return -prediction.log_prob(y)
@@ -102,7 +128,8 @@ class Plan:
         engine: ``"auto"`` takes the first of these that can train the members. ``"fused"`` is
             machine code for the CPU, for an `Objective` on a `torch.nn.Sequential` of linear
             layers, softplus, ReLU or tanh, and a head. ``"batched"`` trains all at once with
-            `torch.vmap`, on a GPU in CUDA graphs. ``"loop"`` trains one after the other.
+            `torch.vmap`, on a GPU in CUDA graphs. ``"loop"`` trains one after the other, and
+            alone takes hooks, autocast and models that keep a state in Python.
     """
 
     make_model: Callable[[], torch.nn.Module]
@@ -140,6 +167,7 @@ class Plan:
             raise ValueError(f"schedule must be 'constant' or 'cosine', got {self.schedule!r}")
         if self.engine not in ("auto", *ENGINES):
             raise ValueError(f"engine must be 'auto' or one of {ENGINES}, got {self.engine!r}")
+        _hold_python_numbers(self)
 
     def _rates(self, epochs: range) -> np.ndarray:
         """The learning rate of each epoch."""

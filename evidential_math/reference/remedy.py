@@ -19,7 +19,7 @@ from ..families.base import Family
 from ..nn.base import require_size
 from .coordinates import Coordinates, coordinates, family_of, has_spread, head_of
 from .distribution import Reference
-from .plan import as_data, cosine_decay
+from .plan import as_data, cosine_decay, training_mode
 from .storage import StorageError
 
 FORMAT_VERSION = 1
@@ -56,7 +56,7 @@ class Distilled(torch.nn.Module):
             "metadata": self.metadata,
         }
         arrays: Any = {name: x.numpy(force=True) for name, x in self.state_dict().items()}
-        arrays[_ABOUT] = np.frombuffer(json.dumps(about).encode(), np.uint8)
+        arrays[_ABOUT] = np.frombuffer(json.dumps(about, default=_python_number).encode(), np.uint8)
         with replacing(Path(path)) as file:
             np.savez(file, **arrays)
 
@@ -73,13 +73,12 @@ class Distilled(torch.nn.Module):
             ValueError: If ``network`` is missing or does not fit the weights.
         """
         about, weights = _read(path)
+        network = copy.deepcopy(network)
         try:
             inputs = about["inputs"]
             with torch.random.fork_rng([]), torch.device("cpu"):
                 default = torch.nn.Identity() if inputs is None else _Perceptron(inputs)
-                model = cls(
-                    default if network is None else copy.deepcopy(network), **about["layout"]
-                )
+                model = cls(default if network is None else network, **about["layout"])
             model.metadata = dict(about["metadata"])
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise StorageError(f"{path} is damaged: its description is not a model's") from error
@@ -146,8 +145,7 @@ def distil(
         raise TypeError(f"network must be a torch.nn.Module, got {type(network).__name__}")
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
-    require_size("steps", steps)
-    require_size("batch_size", batch_size)
+    steps, batch_size = require_size("steps", steps), require_size("batch_size", batch_size)
     family, size = family_of(reference.samples)
     x = as_data(inputs)
     _checks.require_finite("inputs", x)
@@ -161,7 +159,7 @@ def distil(
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     goal = coordinates(family, {name: v[:, kept] for name, v in reference.samples.items()})
 
-    with torch.random.fork_rng(), torch.inference_mode(False), torch.enable_grad():
+    with torch.random.fork_rng(), training_mode():
         torch.manual_seed(require_size("seed", seed, 0))
         x = x[kept.to(x.device)]
         network = _Perceptron.over(x) if network is None else copy.deepcopy(network)
@@ -174,7 +172,7 @@ def distil(
             raise ValueError(f"network must return features [batch, F], without a head, got {got}")
         model = Distilled(network, family, size, features.shape[1]).to(like.device)
         model.head.to(features.dtype)
-        _train(model, x, goal, steps, learning_rate, batch_size)
+        _train(model, x, goal, steps, float(learning_rate), batch_size)
     if not all(p.isfinite().all() for p in model.parameters()):
         raise RuntimeError("the fit diverged: lower learning_rate")
     return model.eval()
@@ -242,6 +240,12 @@ class _Perceptron(torch.nn.Module):
         if x.shape[-1:] != self.mean.shape:
             raise ValueError(f"x must have shape [..., {len(self.mean)}], got {list(x.shape)}")
         return self.layers((x.to(self.mean.dtype) - self.mean) / self.deviation)
+
+
+def _python_number(value: object) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"metadata must be what JSON can hold, got a {type(value).__name__}")
+    return value.item()
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -14,7 +14,7 @@ from .engines.fused import Fused
 from .engines.loop import Loop
 from .engines.network import describe
 from .members import Member
-from .plan import Plan
+from .plan import Plan, training_mode
 
 _ENGINES: dict[str, type[Engine]] = {"fused": Fused, "batched": Batched, "loop": Loop}
 _VALUES = 1 << 24  # weights and data in one shard, which bounds the memory whatever d is
@@ -40,7 +40,7 @@ def shard_size(plan: Plan, first: Member) -> int:
 
 
 def train_shard(plan: Plan, indices: range, device: torch.device) -> Shard:
-    with one_thread(), torch.inference_mode(False), torch.enable_grad():
+    with one_thread(), training_mode():
         members = [Member(plan, index, device) for index in indices]
         weights = [id(p) for member in members for p in member.model.parameters()]
         if len(set(weights)) < len(weights):

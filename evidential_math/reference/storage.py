@@ -8,6 +8,7 @@ import hashlib
 import io
 import json
 import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._files import replacing
+from .._files import replacing, require_writable
 from .members import Member
 from .plan import Objective, Plan
 from .shards import Shard, read
@@ -38,22 +39,26 @@ class Store:
     def __init__(self, folder: Path, plan: Plan, first: Member, shard_size: int) -> None:
         self._folder, self._path = folder, folder / "plan.json"
         self._configuration = _configuration(plan, first) | {"shard_size": shard_size}
+        self._identity = _identity(self._configuration)
         if self._path.exists():
-            stored = _load(self._path)
+            stored = _load(self._path, self._advice)
             ours = self._configuration
             if differences := [k for k in ours if not _agree(ours[k], stored.get(k))]:
                 listed = "; ".join(_difference(k, stored.get(k), ours[k]) for k in differences)
                 raise StorageError(
                     f"{folder} holds another configuration ({listed}): use another folder"
                 )
-            self._configuration = {name: stored[name] for name in ours}
-        elif any(folder.glob("members-*.json")):
-            raise StorageError(f"{folder} holds shards but no plan.json: use another folder")
-        self._identity = _digest(json.dumps(self._configuration).encode())
+            self._identity = _identity({name: stored.get(name) for name in ours})
+        elif not self._owns_the_shards():
+            raise StorageError(
+                f"{folder} holds another run's shards but no plan.json: delete the files "
+                "members-*.json, or use another folder"
+            )
 
-    def create(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if not self._path.exists():
+    def prepare(self, missing: Sequence[range]) -> None:
+        """Make sure that these shards can be saved. With none, the folder may be read-only."""
+        require_writable(*(path for indices in missing for path in self._paths(indices)))
+        if missing and not self._path.exists():
             _save(self._path, self._configuration)
 
     def load(self, indices: range) -> Shard | None:
@@ -85,6 +90,15 @@ class Store:
             file.write(content.getvalue())
         about = {"plan": self._identity, "members": list(indices), "engine": shard.engine}
         _save(note, about | {"sha256": _digest(content.getvalue())})
+
+    def _owns_the_shards(self) -> bool:
+        """Each shard has the checksum of its configuration, so it can do without ``plan.json``."""
+        notes = self._folder.glob("members-*.json")
+        return all(_load(note).get("plan") == self._identity for note in notes)
+
+    def _advice(self) -> str:
+        """What to do about a damaged ``plan.json``."""
+        return "delete it" if self._owns_the_shards() else "delete it and the files members-*.json"
 
     def _paths(self, indices: range) -> tuple[Path, Path]:
         stem = f"members-{indices[0]:05}-{indices[-1]:05}"
@@ -140,6 +154,10 @@ def _difference(name: str, stored: Any, ours: Any) -> str:
     return f"{name} {stored}, not {ours}" if brief else f"other {name.replace('_', ' ')}"
 
 
+def _identity(configuration: dict[str, Any]) -> str:
+    return _digest(json.dumps(configuration).encode())
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -149,12 +167,12 @@ def _save(path: Path, document: dict[str, Any]) -> None:
         file.write(json.dumps({"format_version": FORMAT_VERSION} | document, indent=1).encode())
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _load(path: Path, advice: Callable[[], str] = lambda: "delete it") -> dict[str, Any]:
     try:
         document = json.loads(path.read_bytes())
         version = document["format_version"]
     except (KeyError, TypeError, ValueError):
-        raise StorageError(f"{path} is damaged: delete it, or use another folder") from None
+        raise StorageError(f"{path} is damaged: {advice()}, or use another folder") from None
     if version != FORMAT_VERSION:
         raise StorageError(
             f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"

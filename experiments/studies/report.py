@@ -21,7 +21,6 @@ _QUANTITIES = {"variance_mean": "mean σ²", "nu": "ν", "alpha": "α", "beta": 
 
 def write(document: dict[str, Any], figures: Mapping[str, Figure], out: Path) -> None:
     """Write each figure as PNG and PDF, and ``report.html`` with the PNGs inside it."""
-    (out / "figures").mkdir(exist_ok=True)
     images = {}
     for stem, figure in figures.items():
         png = _save(figure, out / "figures" / f"{stem}.png", dpi=180)

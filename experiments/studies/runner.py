@@ -10,6 +10,7 @@ import matplotlib
 import torch
 from matplotlib.figure import Figure
 
+from evidential_math._files import require_writable
 from evidential_math._reporting import results
 from evidential_math.nn.base import require_size
 from evidential_math.reference import Ensemble, Plan, StorageError, train_ensembles
@@ -45,15 +46,18 @@ def run_experiment(
     Raises:
         StorageError: If ``out`` holds another preset or seed, another command's results, or a
             damaged file. Nothing in it has then been changed.
+        OSError: If ``out`` cannot be written. That is found before any training.
         FloatingPointError: If every member of a reference diverges.
     """
     studies, folder = select(list(names)), Path(out)
     if preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {preset!r}")
-    document = results.header("experiment", require_size("seed", seed, 0), str(device))
+    seed = require_size("seed", seed, 0)
+    document = results.header("experiment", seed, str(device))
     document |= {"preset": preset, "studies": [], "summary": []}
     _require_same_run(folder / "results.json", document)
-    folder.mkdir(parents=True, exist_ok=True)  # before the work, so that a bad path costs nothing
+    results.prepare(folder)
+    require_writable(*(folder / "figures" / f"{name}.png" for name in studies))
 
     designs = {name: s.design(name, s.protocols[preset], seed) for name, s in studies.items()}
     plans = {path: plan for design in designs.values() for path, plan in design.plans().items()}

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import threading
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,10 +15,15 @@ import pytest
 import torch
 from scipy import stats
 from torch import nn
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 import evidential_math as em
 from evidential_math.reference import Objective, Plan, train_ensembles
 from evidential_math.reference.engines import batched
+from evidential_math.reference.engines.base import Unsupported
 from evidential_math.reference.engines.batched import Batched
 from evidential_math.reference.engines.order import orders
 from evidential_math.reference.engines.replay import Replay
@@ -161,18 +167,6 @@ class Branching(em.nn.NormalHead):
         return super().forward(x if x.sum() > 0 else -x)
 
 
-def hooked():
-    model = network(CASES["normal"][0])()
-    model[0].register_forward_hook(lambda module, inputs, output: 2 * output)
-    return model
-
-
-def frozen():
-    model = network(CASES["normal"][0])()
-    model[0].requires_grad_(False)
-    return model
-
-
 def per_batch(q, y):
     return em.outer_loss(q, y, entropy_weight=1 / len(y))
 
@@ -187,8 +181,6 @@ def squared(output, y):
 
 OTHERS = {
     "batch norm": (normalised, "real", Objective(), "batched"),
-    "hook": (hooked, "real", Objective(), "batched"),
-    "frozen": (frozen, "real", Objective(), "batched"),
     "gelu": (network(CASES["normal"][0], nn.GELU), "real", Objective(), "batched"),
     "own loss": (network(CASES["dirichlet"][0]), "classes", per_batch, "batched"),
     "tensor": (lambda: nn.Linear(3, 1), "real", squared, "batched"),
@@ -203,6 +195,254 @@ OTHERS = {
 def test_any_model_finds_an_engine(case):
     make_model, kind, loss, engine = OTHERS[case]
     assert_follows_adam(plan_of(make_model, simulator(kind), loss=loss, epochs=2), engine)
+
+
+def after(calls, function):
+    """Does nothing in its first calls, so that no trial step can reveal it."""
+    counter = itertools.count()
+    return lambda *arguments: function(*arguments) if next(counter) >= calls else None
+
+
+def hook_the_accumulator(model):
+    node = torch.autograd.graph.get_gradient_edge(model[0].weight).node
+    node.register_prehook(after(2, lambda gradients: (0 * gradients[0],)))
+    model[0].weight.node = node
+
+
+def clear_gradient(weight):
+    weight.grad.zero_()
+
+
+def unregister(model):
+    weight = model[0].weight.detach().requires_grad_()
+    del model[0].weight
+    model[0].weight = weight
+
+
+def tie(model, share):
+    model.insert(2, nn.Linear(19, 19)).insert(3, nn.Tanh())
+    model.insert(2, nn.Linear(19, 19)).insert(3, nn.Tanh())
+    model[4].weight = share(model[2].weight)
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Annealed(nn.Tanh):
+    steps = 0
+
+    def forward(self, x):
+        self.steps += self.training
+        return super().forward(x * (1 + self.steps // 3))
+
+
+class Clipping(nn.Tanh):
+    """Hooks its input with something that only the last, smaller batch of an epoch feels."""
+
+    def forward(self, x):
+        if x.requires_grad:
+            x.register_hook(lambda gradient: gradient * (len(gradient) == 70))
+        return super().forward(x)
+
+
+class Clamping(nn.Linear):
+    def forward(self, x):
+        with torch.no_grad():
+            self.weight.clamp_(-0.58, 0.58)  # the initial weights are within ±0.578
+        return super().forward(x)
+
+
+class Late(nn.Tanh):
+    """Its members differ in a number that only the last batch of an epoch meets."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = 1 + torch.rand(()).item()
+
+    def forward(self, x):
+        return super().forward(x if len(x) == 70 else self.gain * x)
+
+
+class Halving(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        if func is nn.functional.linear:
+            return func(*(x.as_subclass(torch.Tensor) for x in args)) / 2
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+def put(index, make):
+    return lambda model: model.__setitem__(index, make())
+
+
+CHANGES = {
+    "tensor hook": ("loop", lambda m: m[0].weight.register_hook(lambda g: g * 0)),
+    "late tensor hook": ("loop", lambda m: m[0].weight.register_hook(after(2, torch.neg))),
+    "post-accumulate hook": (
+        "loop",
+        lambda m: m[0].weight.register_post_accumulate_grad_hook(clear_gradient),
+    ),
+    "accumulator hook": ("loop", hook_the_accumulator),
+    "forward hook": ("loop", lambda m: m[0].register_forward_hook(lambda *a: 2 * a[2])),
+    "forward pre-hook": ("loop", lambda m: m[4].register_forward_pre_hook(lambda _, x: 2 * x[0])),
+    "backward hook": ("loop", lambda m: m[2].register_full_backward_hook(lambda *a: (-a[1][0],))),
+    "backward pre-hook": (
+        "loop",
+        lambda m: m[2].register_full_backward_pre_hook(lambda _, g: (-g[0],)),
+    ),
+    "activation hook": ("loop", put(3, Clipping)),
+    "replaced forward": ("loop", lambda m: setattr(m[1], "forward", torch.sin)),
+    "replaced forward of all": (
+        "loop",
+        lambda m: setattr(m, "forward", nn.Sequential(*m[:3], m[4]).forward),
+    ),
+    "parametrisation": (
+        "batched",
+        lambda m: nn.utils.parametrize.register_parametrization(m[0], "weight", nn.Tanh()),
+    ),
+    "frozen": ("batched", lambda m: m[0].requires_grad_(False)),
+    "unregistered weight": ("loop", unregister),
+    "shared weight": ("batched", partial(tie, share=lambda weight: weight)),
+    "shared memory": ("loop", partial(tie, share=lambda weight: nn.Parameter(weight.detach().T))),
+    "subclass": ("batched", put(0, partial(Doubling, 3, 19))),
+    "subclass of a weight": (
+        "loop",
+        lambda m: setattr(m[0], "weight", nn.Parameter(m[0].weight.detach().as_subclass(Halving))),
+    ),
+    "state": ("loop", put(3, Annealed)),
+    "constraint": ("loop", put(0, partial(Clamping, 3, 19))),
+    "own number": ("loop", put(3, Late)),
+    "own link": (
+        "loop",
+        put(
+            4, lambda: em.nn.NormalHead(7, predicts="scale" if torch.rand(()) < 0.5 else "variance")
+        ),
+    ),
+    "lock": ("loop", lambda m: setattr(m[4], "lock", threading.Lock())),
+}
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_no_engine_ignores_a_change_to_the_model(case):
+    engine, change = CHANGES[case]
+
+    def make_model():
+        model = network(CASES["normal"][0])()
+        change(model)
+        return model
+
+    plan = plan_of(make_model, simulator("real"), epochs=3, members=4)
+    assert_follows_adam(plan, engine)
+    for refusing in ["fused", "batched"][: 1 + (engine == "loop")]:
+        with pytest.raises(Unsupported):
+            train(replace(plan, engine=refusing))
+
+
+class Doubler(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        return 2 * result if func is torch.tanh else result
+
+
+def double_tanh(module, inputs, output):
+    return 2 * output if type(module) is nn.Tanh else None
+
+
+def shrink_first_weight(optimizer, args, kwargs):
+    optimizer.param_groups[0]["params"][0].detach().mul_(0.9)
+
+
+def patched(kind):
+    forward = kind.forward
+    return mock.patch.object(kind, "forward", lambda self, x: forward(self, 2 * x))
+
+
+SURROUNDINGS = {
+    "module hook": ("loop", lambda: nn.modules.module.register_module_forward_hook(double_tanh)),
+    "step pre-hook": ("loop", lambda: register_optimizer_step_pre_hook(shrink_first_weight)),
+    "step post-hook": ("loop", lambda: register_optimizer_step_post_hook(shrink_first_weight)),
+    "saved tensors": (
+        "loop",
+        lambda: torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x),
+    ),
+    "mode": ("loop", Doubler),
+    "patched layer": ("batched", partial(patched, nn.Linear)),
+    "patched container": ("batched", partial(patched, nn.Sequential)),
+    "patched head": ("batched", partial(patched, em.nn.NormalHead)),
+    "default device": ("fused", lambda: torch.device("cpu")),
+}
+
+
+@pytest.mark.parametrize("case", SURROUNDINGS)
+def test_no_engine_ignores_what_acts_on_all_models(case):
+    engine, surroundings = SURROUNDINGS[case]
+    with surroundings():
+        assert_follows_adam(plan_of(network(CASES["normal"][0]), simulator("real")), engine)
+
+
+def test_autocast_is_honoured_and_sees_every_step():
+    plan = plan_of(network(CASES["normal"][0]), simulator("real"))
+    with torch.autocast("cpu", cache_enabled=False):
+        expected = adam(plan, 0)["mean"]
+    with torch.autocast("cpu"):
+        assert torch.equal(train(plan).predictions["mean"][0], expected)
+        assert torch.is_autocast_cache_enabled()
+
+
+def test_what_workers_would_miss_keeps_the_training_here():
+    plan = plan_of(network(CASES["normal"][0]), simulator("real"), members=1)
+    with SURROUNDINGS["module hook"][1]():
+        with pytest.warns(RuntimeWarning, match="in this process.*global hook"):
+            found = train_ensembles({"": plan}, jobs=2)[""]
+        torch.testing.assert_close(found.predictions["mean"][0], adam(plan, 0)["mean"])
+
+
+def test_a_subclass_of_the_objective_is_called():
+    class Tilted(Objective):
+        def __call__(self, prediction, y):
+            return super().__call__(prediction, y + y.mean())
+
+    plan = plan_of(network(CASES["normal"][0]), simulator("real"), loss=Tilted())
+    assert_follows_adam(plan, "batched")
+
+
+def test_members_that_would_train_each_others_weights_are_refused():
+    start = torch.zeros(19)
+
+    def make_model(copied=False):
+        model = network(CASES["normal"][0])()
+        model[0].bias = nn.Parameter(start.clone() if copied else start)
+        return model
+
+    plan = plan_of(make_model, simulator("real"), engine="loop", epochs=1)
+    with pytest.raises(ValueError, match="share memory: clone"):
+        train(plan)
+    assert_follows_adam(replace(plan, make_model=partial(make_model, True)), "loop")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [torch._neg_view, lambda x: torch._efficientzerotensor(x.shape, dtype=x.dtype)],
+    ids=["negative view", "zero"],
+)
+@pytest.mark.parametrize("part", [0, 1])
+def test_the_trainer_reads_no_data_whose_memory_is_not_their_values(change, part):
+    def sample_data(rng):
+        data = [torch.from_numpy(x).float() for x in simulator("real")(rng)]
+        data[part] = change(data[part])
+        return data
+
+    assert_follows_adam(plan_of(network(CASES["normal"][0]), sample_data, epochs=2), "loop")
+
+
+def test_freed_data_and_weights_are_refused():
+    model, x, y = network(CASES["normal"][0])(), torch.randn(9, 3), torch.randn(9)
+    for freed, name in (y, "the data"), (x, "the data"), (model[2].bias, "the model's 2.bias"):
+        freed.untyped_storage().resize_(4)
+        with pytest.raises(ValueError, match=f"{name} needs .* freed or resized"):
+            train(plan_of(lambda: model, lambda _: (x, y), members=1))
 
 
 def test_data_sets_may_differ_in_size():

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 import evidential_math as em
+from evidential_math._devices import default_dtype
 from evidential_math.reference import Objective, Plan, StorageError, ensembles, train_ensembles
 
 # Lambdas, which reach a worker by value.
@@ -147,7 +148,6 @@ DAMAGE = [
     (f"{SHARD}.json", edit(plan="0"), f"{SHARD}.json belongs to another run"),
     (f"{SHARD}.json", edit(format_version=2), "has format version 2"),
     ("plan.json", lambda path: path.write_text("[]"), "plan.json is damaged"),
-    ("plan.json", Path.unlink, "shards but no plan.json"),
 ]
 
 
@@ -159,9 +159,21 @@ def test_damage_is_named_and_left_alone(tmp_path, expected, name, damage, messag
     with pytest.raises(StorageError, match=message):
         train(folder=tmp_path)
     assert contents(tmp_path) == before
-    if name != "plan.json":
-        (tmp_path / "run" / f"{SHARD}.json").unlink()
-        assert_same(train(folder=tmp_path), expected)
+    (tmp_path / "run" / name).with_suffix(".json").unlink()
+    result, trained = resume(tmp_path)
+    assert trained == (name != "plan.json")
+    assert_same(result, expected)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("{")])
+def test_the_advice_on_another_runs_shards_without_their_plan_works(tmp_path, expected, damage):
+    train(replace(PLAN, seed=1), folder=tmp_path)
+    damage(tmp_path / "run/plan.json")
+    with pytest.raises(StorageError, match=r"delete (it and )?the files members-\*\.json"):
+        train(folder=tmp_path)
+    for path in tmp_path.glob("run/*.json"):
+        path.unlink()
+    assert_same(train(folder=tmp_path), expected)
 
 
 def test_a_name_stays_inside_the_folder(tmp_path):
@@ -172,6 +184,8 @@ def test_a_name_stays_inside_the_folder(tmp_path):
 def test_processes_give_the_same_result(expected):
     try:
         assert_same(train(jobs=2), expected)
+        with default_dtype(torch.float64):
+            assert_same(train(jobs=2), train())
     finally:
         joblib.externals.loky.get_reusable_executor().shutdown()
 

@@ -7,7 +7,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..._torch_internals import has_hooks
 from ...nn import Head
 from ..members import Member
 from ..plan import Plan
@@ -28,30 +27,27 @@ class Engine(Protocol):
         """Run these epochs, and leave each member's weights in its model."""
 
 
-def require_alike(members: Sequence[Member]) -> None:
-    def outline(member: Member) -> object:
-        tensors = *member.model.parameters(), *member.model.buffers(), member.x, member.y
-        return repr(member.model), [(x.shape, x.dtype, x.requires_grad) for x in tensors]
-
-    if any(outline(member) != outline(members[0]) for member in members[1:]):
-        raise Unsupported("the members differ in their layers or in the size of their data")
+def is_patched(module: torch.nn.Module) -> bool:
+    """Whether the `forward` of its class was written elsewhere than the class."""
+    kind = type(module)
+    return getattr(kind.forward, "__globals__", {}).get("__name__") != kind.__module__
 
 
 def split_head(model: torch.nn.Module) -> tuple[torch.nn.Sequential, Head] | None:
     """The layers up to the raw outputs, and a head without weights; None for other models."""
 
     def flat(module: torch.nn.Module) -> list[torch.nn.Module]:
-        if type(module) is not torch.nn.Sequential:
+        if type(module) is not torch.nn.Sequential or is_patched(module):
             return [module]
         return [layer for child in module if child is not None for layer in flat(child)]
 
     *layers, head = flat(model)
-    if not isinstance(head, Head) or head.dim != -1 or has_hooks(model):
+    if not isinstance(head, Head) or head.dim != -1 or is_patched(head):
         return None
     if type(head).__module__ not in ("evidential_math.nn.heads", "evidential_math.nn.first_order"):
         return None  # a subclass may do anything
-    bare = copy.deepcopy(head)
-    bare.linear = bare.in_features = None
+    bare = copy.copy(head)
+    vars(bare).update(linear=None, in_features=None)  # `setattr` would reach the original's layer
     return torch.nn.Sequential(*layers, *filter(None, [head.linear])), bare
 
 

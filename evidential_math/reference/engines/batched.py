@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ..members import Member
 from ..plan import Objective, Plan
-from .base import Unsupported, adopt, require_alike, split_head
+from .base import Unsupported, adopt, split_head
 from .order import orders
 from .replay import Replay
+from .vetting import RefusingHooks, attributes, require_alike, require_plain
 
 _STEPS = 32  # a CUDA graph holds as many whole epochs as have this many steps, and at least one
 _INDICES = 1 << 22  # of examples, shuffled and sent to the device at a time
@@ -20,11 +21,13 @@ _INDICES = 1 << 22  # of examples, shuffled and sent to the device at a time
 
 class Batched:
     def __init__(self, members: Sequence[Member], plan: Plan) -> None:
+        for member in members:
+            require_plain(member, plan)
         require_alike(members)
         self._members, self._plan, device = members, plan, members[0].device
         # Under vmap a closed form cannot use its kernel. An `Objective` has no need of vmap, since
         # it treats each example by itself.
-        splits = [isinstance(plan.loss, Objective) and split_head(m.model) for m in members]
+        splits = [type(plan.loss) is Objective and split_head(m.model) for m in members]
         bodies = [s[0] if s else m.model for s, m in zip(splits, members, strict=True)]
         self._head = splits[0][1] if splits[0] else None
         self._template = bodies[0]
@@ -101,24 +104,30 @@ class Batched:
     def _rehearse(self) -> None:
         """Require the gradients that the members have by themselves.
 
-        vmap refuses randomness and branches on values. It does not see that members differ in an
-        attribute that is neither a parameter nor a buffer, but their gradients do.
+        vmap itself refuses randomness and branches on values. The members' copies go first, so that
+        a model that keeps a state is found before that state has changed.
         """
         size = min(self._plan.batch_size, self._x.shape[1])
         batch = torch.arange(size, device=self._x.device).expand(len(self._members), -1)
         try:
             with warnings.catch_warnings(), self._members[0].noise(0):
                 warnings.filterwarnings("error", "There is a performance drop")  # vmap would loop
-                together = self._gradient(batch, {k: x.clone() for k, x in self._fixed.items()})
                 alone = [self._own_gradient(member, size) for member in self._members]
-        except (RuntimeError, UserWarning, ValueError) as error:
+                together = self._gradient(batch, {k: x.clone() for k, x in self._fixed.items()})
+        except Unsupported:
+            raise
+        except Exception as error:  # if the model itself is at fault, the loop will show it
             raise Unsupported(f"vmap cannot batch the model: {error}") from error
         for mine, theirs in zip(together, alone, strict=True):
             if (mine - theirs).norm() > 1e-3 * theirs.norm():
-                raise Unsupported("the members differ in more than their parameters and buffers")
+                raise Unsupported("vmap gives the members other gradients than they have alone")
 
     def _own_gradient(self, member: Member, size: int) -> Tensor:
         model = copy.deepcopy(member.model)  # a forward pass may update buffers
-        loss = self._plan.loss(model(member.x[:size]), member.y[:size]).mean()
+        before = attributes(model)
+        with RefusingHooks():
+            loss = self._plan.loss(model(member.x[:size]), member.y[:size]).mean()
+        if attributes(model) != before:
+            raise Unsupported("the model keeps a state outside its parameters and buffers")
         trained = [p for p in model.parameters() if p.requires_grad]
         return torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)])

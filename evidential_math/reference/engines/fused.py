@@ -9,9 +9,10 @@ import torch
 from ...kernels.llvm.network import Network
 from ..members import Member
 from ..plan import Objective, Plan
-from .base import BETAS, EPSILON, adopt, require_alike
+from .base import BETAS, EPSILON, adopt
 from .network import describe
 from .order import orders
+from .vetting import require_alike
 
 if TYPE_CHECKING:
     from ...kernels.llvm.trainer import Trainer
@@ -28,8 +29,8 @@ def _trainer(network: Network) -> "Trainer":
 
 class Fused:
     def __init__(self, members: Sequence[Member], plan: Plan) -> None:
-        require_alike(members)
         described = [describe(member, plan) for member in members]
+        require_alike(members)
         self._trainer = trainer = _trainer(described[0][0])
         self._plan, self._arrays = plan, {}
         for member, (_, weights) in zip(members, described, strict=True):

@@ -13,6 +13,7 @@ from .order import orders
 
 class Loop:
     def __init__(self, members: Sequence[Member], plan: Plan) -> None:
+        _require_own_memory(members)
         self._plan = plan
         self._optimizers = {
             member: torch.optim.Adam(
@@ -46,3 +47,16 @@ class Loop:
                     return False
                 optimizer.step()
         return all(weights.isfinite().all() for weights in member.model.parameters())
+
+
+def _require_own_memory(members: Sequence[Member]) -> None:
+    """The other engines copy the weights. Here one member's steps would move another's."""
+    owners: dict[int, Member] = {}
+    for member in members:
+        for x in member.model.parameters():
+            address = x.data_ptr() if x.requires_grad and x.layout == torch.strided else 0
+            if address and owners.setdefault(address, member) is not member:
+                raise ValueError(
+                    "make_model returned models whose weights share memory: clone the tensor "
+                    "that they start from"
+                )

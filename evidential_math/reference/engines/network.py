@@ -14,7 +14,8 @@ from ...nn import Head, likelihoods
 from ..members import Member
 from ..plan import Objective, Plan
 from . import activations
-from .base import Unsupported, split_head
+from .base import Unsupported, is_patched, split_head
+from .vetting import require_plain
 
 _MOST_CLASSES = 32  # the loss is written out class by class
 _MOST_WEIGHTS = 100_000  # beyond the cache, torch's matrix products are faster
@@ -24,17 +25,19 @@ def describe(member: Member, plan: Plan) -> tuple[Network, list[Tensor]]:
     """The network, and its weights and biases layer by layer."""
     if member.device.type != "cpu" or member.dtype != torch.float32:
         raise Unsupported("the fused engine runs in float32 on the CPU")
-    if not isinstance(plan.loss, Objective) or not (split := split_head(member.model)):
+    require_plain(member, plan)
+    if type(plan.loss) is not Objective or not (split := split_head(member.model)):
         raise Unsupported("the fused engine needs an Objective, and a Sequential ending in a head")
     layers, head = list(split[0]), split[1]
     linear = [x for x in layers[::2] if type(x) is torch.nn.Linear and x.bias is not None]
     between = tuple(f for f in map(activations.formula_of, layers[1::2]) if f)
-    if not len(linear) == len(between) + 1 == (len(layers) + 1) / 2:
+    if not len(linear) == len(between) + 1 == (len(layers) + 1) / 2 or any(map(is_patched, layers)):
         raise Unsupported(
             "the fused engine needs linear layers with softplus, ReLU or tanh between"
         )
     tensors: list[Tensor] = [x for layer in linear for x in (layer.weight, layer.bias)]
-    if not all(x.requires_grad for x in tensors) or len(set(map(id, tensors))) < len(tensors):
+    trained = [x for x in member.model.parameters() if x.requires_grad]
+    if sorted(map(id, tensors)) != sorted(map(id, trained)):
         raise Unsupported("the fused engine trains no frozen or shared weights")
     if sum(x.numel() for x in tensors) > _MOST_WEIGHTS or head.raw_features > _MOST_CLASSES:
         raise Unsupported("the network is too large for the fused engine")
