@@ -1,6 +1,5 @@
 """Finds our nearest loss to a user's, and where the user's goes wrong in float32."""
 
-import copy
 import itertools
 import math
 import sys
@@ -16,7 +15,7 @@ import evidential_math as em
 from evidential_math.audit.loss import laws
 from evidential_math.audit.loss.audit import _family, _instance
 from evidential_math.audit.loss.command import _loaded
-from evidential_math.audit.loss.probe import LossError, ProbedLoss
+from evidential_math.audit.loss.probe import LossError, ProbedLoss, converted
 from evidential_math.audit.loss.risk import Risk
 from evidential_math.audit.loss.stability import TOLERANCE, _evaluate
 from evidential_math.families.chart import Array
@@ -82,9 +81,7 @@ class UserLoss:
 
     def timed(self, device: torch.device) -> Function:
         """The loss as training calls it: in float32 on the device, for the mean of a batch."""
-        loss = self._loss
-        if isinstance(loss, torch.nn.Module):
-            loss = copy.deepcopy(loss).to(device, torch.float32)
+        loss = converted(self._loss, torch.float32, device)
         writes_to_y = None
 
         def mean(q: em.Family, y: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import pytest
 
 SOURCE = """
 from __future__ import annotations
-import dataclasses, torch
+import dataclasses, threading, torch
 from sibling_of_the_audited import STRENGTH
 
 print("imported")
@@ -19,6 +19,15 @@ class Loss:
         a = q.concentration
         fit = a.sum(-1).digamma() - a.gather(-1, y[:, None])[:, 0].digamma()
         return fit - self.strength * torch.distributions.Dirichlet(a).entropy()
+
+class Locked(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lock, self.scale = threading.Lock(), torch.nn.Parameter(torch.ones(1, 1))
+
+    def forward(self, q, y):
+        with self.lock:
+            return (Loss()(q, y)[:, None] @ self.scale)[:, 0]  # which needs equal dtypes
 
 def fragile(q, y):
     if q.concentration.max() > 1e7:
@@ -65,6 +74,13 @@ def test_json_stands_alone_and_findings_are_no_failure(run, tmp_path):
     assert page.index("does not reflect the amount of data") < page.index("<table>")
     assert "imported" in err
     assert "report.html" in err
+
+
+def test_a_module_that_cannot_be_copied_is_audited(run):
+    status, out, _ = run("mine/json.py:Locked", "--family", "dirichlet", "--json")
+    (minimiser,) = json.loads(out)["findings"]["identifiable"]["evidence"]["witness"]
+    assert status == 0
+    assert minimiser["parameters"]["concentration"] == pytest.approx([7, 4, 2])
 
 
 def test_a_users_text_stays_text(run, tmp_path):

@@ -14,6 +14,7 @@ import evidential_math as em
 from evidential_math._reporting import results
 
 from ...families.chart import DECADE
+from ...nn.base import require_size
 from . import laws, minimiser, propriety, report, stability
 from .finding import Finding, power
 from .landscape import Landscape, Section, survey
@@ -110,7 +111,7 @@ def audit_loss(
     >>> audit_loss(em.outer_loss, "dirichlet").answers["collapses"]
     True
     """
-    kind = _family(family)
+    kind, seed = _family(family), require_size("seed", seed, 0)
     if alpha_min is None:
         alpha_min = kind._chart.usual_alpha_min
     if not 0 <= alpha_min <= 1000:

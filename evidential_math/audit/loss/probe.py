@@ -1,14 +1,14 @@
 """Calls the loss under audit, and finds out how it treats a batch."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..._devices import default_dtype
 from ...families.chart import Array, Chart
 
 LARGEST_BATCH = 4000
@@ -23,15 +23,20 @@ def told(error: BaseException) -> str:
     return " ".join([f"{type(error).__name__}:", *str(error).split()]).removesuffix(":")
 
 
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """So that the constants that a loss makes have the precision of its inputs."""
-    previous = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
+def converted(
+    loss: Callable[..., Any], dtype: torch.dtype, device: torch.device | str | None = None
+) -> Callable[..., Any]:
+    """The loss, with copies in this dtype of any weights and buffers that it has."""
+    if not isinstance(loss, torch.nn.Module):
+        return loss
     try:
-        yield
-    finally:
-        torch.set_default_dtype(previous)
+        return copy.deepcopy(loss).to(device, dtype)
+    except Exception:  # it holds a lock, a file, or a tensor that is part of a graph
+        tensors = {
+            name: x.detach().to(device, dtype if x.is_floating_point() else None, copy=True)
+            for name, x in (*loss.named_parameters(), *loss.named_buffers())
+        }
+        return lambda q, y: torch.func.functional_call(loss, tensors, (q, y))
 
 
 class ProbedLoss:
@@ -48,10 +53,7 @@ class ProbedLoss:
 
     def __init__(self, loss: Callable[..., Any], chart: Chart, random: np.random.Generator) -> None:
         self.family = chart.family
-        self._forms = {
-            dtype: copy.deepcopy(loss).to(dtype) if isinstance(loss, torch.nn.Module) else loss
-            for dtype in (torch.float32, torch.float64)
-        }
+        self._forms = {dtype: converted(loss, dtype) for dtype in (torch.float32, torch.float64)}
         size = 20
         x = chart.scatter(random.uniform(5, 30, (size, len(chart.evidence))), random)
         y = chart.law.labels[chart.law.sample(size)]
@@ -86,7 +88,7 @@ class ProbedLoss:
         dtype = next(iter(parameters.values())).dtype
         y = y.to(dtype if y.is_floating_point() else y.dtype, copy=True)
         try:
-            with _default_dtype(dtype):
+            with default_dtype(dtype):  # for the constants that the loss makes
                 output = self._forms[dtype](self.family(**parameters), y)
         except (Exception, SystemExit) as error:
             raise LossError(

@@ -125,14 +125,14 @@ def audit(
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
     if epochs is not None:
-        require_size("epochs", epochs)
-    require_size("members", members, 10)
+        epochs = require_size("epochs", epochs)
+    members, seed = require_size("members", members, 10), require_size("seed", seed, 0)
     weights = sorted({float(weight) for weight in entropy_weights})
 
     table = clean(data, target, categorical, ignore)
     kind, reason = choose(table.target, task)
     most = require_size("max_rows", max_rows, FEWEST_ROWS)
-    rows = split(len(table.target), most, require_size("seed", seed, 0))
+    rows = split(len(table.target), most, seed)
     encoder = Encoder.fit(table.features.iloc[rows.training])
     coding = Task.fit(kind, table.target, table.target.iloc[rows.training])
     training, validation, held_out = (
@@ -201,7 +201,7 @@ def audit(
             "sizes": list(sizes),
             "members": members,
             "epochs": epochs,
-            "learning_rate": learning_rate,
+            "learning_rate": float(learning_rate),
             "entropy_weights": weights,
             "summary_entropy_weight": shown,
             "own_model": model is not None,
