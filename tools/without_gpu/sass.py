@@ -1,6 +1,5 @@
 """Reads a compiled kernel's machine code (SASS) with the tools that Triton ships."""
 
-import heapq
 import re
 import subprocess
 import tempfile
@@ -27,7 +26,7 @@ def _read(tool: Any, option: str, kernel: Any) -> str:
 
 
 def cost(kernel: Any, trips: int) -> Cost:
-    """The cost of a kernel whose loops each run so many times."""
+    """The cost of a kernel in which a thread takes ``trips`` classes of one input."""
     usage = _read(knobs.nvidia.cuobjdump, "-res-usage", kernel)
     registers, stack = map(int, re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0])
     return Cost(
@@ -36,10 +35,11 @@ def cost(kernel: Any, trips: int) -> Cost:
 
 
 def _ordinary_path(text: str, trips: int) -> tuple[int, int]:
-    """The instructions and the loops on the shortest way through a kernel.
+    """The instructions and the loops that ordinary inputs run.
 
-    Our kernels branch only to loop, and to enter the program's general form or a division's slow
-    case. Ordinary inputs enter neither, so theirs is the shortest way that calls no subroutine.
+    That is the longest way through the kernel, since a short one may skip what only a thread with
+    a row has to do. It passes no subroutine, which is the slow case of a square root, and no FCHK,
+    which belongs to CUDA's own float32 division and so to the program's general form.
     """
     code: list[tuple[bool, str]] = []
     labels = {}
@@ -55,18 +55,23 @@ def _ordinary_path(text: str, trips: int) -> tuple[int, int]:
         for i, (_, instruction) in enumerate(code)
         if instruction.startswith("BRA")
     }
-    loops = {i: range(target, i + 1) for i, target in jumps.items() if target < i and code[i][0]}
+    runs, loops, unrolled = [1] * len(code), set(), 1
+    for end, start in ((i, j) for i, j in jumps.items() if j < i and code[i][0]):
+        # A class is one load. A loop with several was unrolled, and the next takes what it leaves.
+        loads = max(1, sum(text.startswith("LDG") for _, text in code[start:end]))
+        remainder = unrolled > 1 and loads == 1
+        runs[start : end + 1] = [trips % unrolled if remainder else trips // loads] * (
+            end + 1 - start
+        )
+        loops |= set() if remainder else {end}
+        unrolled = loads
 
-    frontier, seen = [(0, 0, 0)], set()
-    while True:
-        length, i, closed = heapq.heappop(frontier)
-        guarded, instruction = code[i]
-        if i in seen or (instruction.startswith("CALL") and not guarded):
-            continue
-        seen.add(i)
-        length += trips if any(i in loop for loop in loops.values()) else 1
-        if instruction.startswith("EXIT"):
-            return length, closed
-        following = [i + 1] if guarded or i not in jumps else []
-        for j in following + ([jumps[i]] if i in jumps else []):
-            heapq.heappush(frontier, (length, j, closed + (i in loops)))
+    longest: dict[int, tuple[int, int]] = {}  # from each instruction that has a way to the end
+    for i, (guarded, instruction) in reversed(list(enumerate(code))):
+        ends = instruction.startswith("EXIT")
+        following = [i + 1] * (guarded or not (ends or i in jumps)) + [jumps.get(i)]
+        ways = [longest[j] for j in following if j in longest] + [(0, 0)] * ends
+        if ways and not instruction.startswith(("CALL", "FCHK")):
+            length, closed = max(ways)
+            longest[i] = length + runs[i], closed + (i in loops)
+    return longest[0]
