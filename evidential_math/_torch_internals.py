@@ -97,6 +97,11 @@ def openmp_entry() -> Any:
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
+def is_given_by_probs(law: Any) -> bool:
+    """Whether a Bernoulli or a Categorical was built from probabilities, and not from logits."""
+    return law._param is law.probs
+
+
 def has_hooks(model: torch.nn.Module) -> bool:
     kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
     return any(getattr(module, kind) for module in model.modules() for kind in kinds)

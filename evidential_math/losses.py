@@ -32,7 +32,9 @@ def inner_loss(
     """L(y, E p(· | θ)) − λ·H(q): the base loss of the predictive, with an entropy bonus.
 
     With the NLL this is −ln p(y), the negative log marginal likelihood. For real targets it is
-    the logarithm of a density, so it may be negative.
+    the logarithm of a density, so it may be negative. For a NIG it is inf, with nan in its
+    gradient, once ν(y − γ)²/(2β(1 + ν)) overflows: in float32 from |y − γ| = 2.6e19·√(β(1 + ν)/ν).
+    ``q.predictive().log_prob(y)`` has no such limit.
 
     Args:
         q: The predicted second-order distribution.

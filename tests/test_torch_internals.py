@@ -32,6 +32,14 @@ def test_no_other_module_uses_it():
     assert users == ["_torch_internals.py"]
 
 
+@pytest.mark.parametrize("kind", [torch.distributions.Bernoulli, torch.distributions.Categorical])
+@pytest.mark.parametrize("given", ["probs", "logits"])
+def test_a_label_s_law_remembers_what_it_was_given(kind, given):
+    law = kind(**{given: X / 2})
+    assert law.probs.shape == law.logits.shape  # both are now stored
+    assert internals.is_given_by_probs(law) == (given == "probs")
+
+
 def dual(function):
     with forward_ad.dual_level():
         function(forward_ad.make_dual(X, X))

@@ -35,6 +35,10 @@ class Family(Distribution):
 
     The measures ask the methods of the same name. Their generic forms are expectations over the
     predictive, as sums, quadratures or means of fixed draws; override them with closed forms.
+
+    In the library's families a shape parameter near 0 gives draws beyond any dtype. They stop at
+    the dtype's last normal number, with the gradient 0; just short of it the gradient may overflow.
+    In float64, `log_prob` loses digits at a θ beyond 1e±280, and may be −inf there.
     """
 
     @property

@@ -124,7 +124,11 @@ class ClosedFormFamily(Family):
         return f"{type(self).__name__}({listed})"
 
     def entropy(self) -> Tensor:
-        """The differential entropy of θ, in nats; negative once q is concentrated."""
+        """The differential entropy of θ, in nats; negative once q is concentrated.
+
+        It grows as the reciprocal of a small shape parameter. Where that overflows, as it does in
+        float32 for a raw output below −88, the result is infinite or nan.
+        """
         return evaluate(self._formulas.entropy, self._operands())
 
     def expected_log_likelihood(self, y: Tensor) -> Tensor:
@@ -210,7 +214,7 @@ class ClosedFormFamily(Family):
             return self
         working = widest(observations.device)
         double = torch.float64 in (observations.dtype, self._like().dtype)
-        parameters = [x.value().to(working).unsqueeze(-1) for x in self._operands()]
+        parameters = [Input(x.raw.to(working), x.link).value()[..., None] for x in self._operands()]
         updated = self._formulas.posterior(*parameters, observations.to(working).movedim(0, -1))
         rounded = [x.squeeze(-1).to(torch.float64 if double else torch.float32) for x in updated]
         return self._from_operands(rounded)

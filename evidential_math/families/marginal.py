@@ -53,6 +53,10 @@ class Marginal(Scalar):
     def variance(self) -> Tensor:
         return self._exact.variance.to(self._empty)
 
+    @property
+    def stddev(self) -> Tensor:
+        return self._exact.stddev.to(self._empty)
+
     def entropy(self) -> Tensor:
         return self._exact.entropy().to(self._empty)
 

@@ -4,11 +4,14 @@ torch's formulas lose their digits at high evidence, so each keeps the family th
 has its inner loss as `log_prob`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import torch
 from torch import Tensor, distributions
 
+from .._checks import readable
+from .._devices import wide
 from .closed_form import ClosedFormFamily
 from .scalar import Scalar
 
@@ -37,3 +40,22 @@ class ScalarPredictive(Predictive, Scalar):
 
     def _checked(self) -> bool:
         return self._family._validate_args
+
+
+def student_log_prob(
+    family: ClosedFormFamily, value: Tensor, fall: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The log-density of a Gaussian family's predictive, at any finite value.
+
+    The inner loss squares the residual, and a heavy tail has draws whose square overflows. For
+    those it is taken at the centre, and ``fall`` gives the rest from the residual.
+    """
+    y, loc = family._observed(value, "value"), family._like()
+    residual = y - loc
+    far = residual.abs() > torch.finfo(residual.dtype).max ** 0.25
+    if far.is_cpu and readable(far) and not far.any():
+        return -family._loss("inner", "nll", y)
+    far = far.any(-1, keepdim=True) if family.observation_shape else far
+    near = -family._loss("inner", "nll", torch.where(far, loc, y))
+    rest = fall(torch.where(far, wide(y) - wide(loc), 1.0))
+    return near - torch.where(far.reshape(near.shape), rest, 0.0).to(near.dtype)

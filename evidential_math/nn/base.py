@@ -39,6 +39,11 @@ class Head(torch.nn.Module):
     The distribution keeps the raw outputs, so its losses and their gradients stay exact when an
     activation saturates. Its values are not checked, and half precision becomes float32.
 
+    A result that the dtype cannot hold is 0 or ±inf, and so is such a parameter of a `posterior`.
+    Draws, quantiles and marginals are computed in float64, which limits them to parameters within
+    about e^±150. In float32 the losses are exact for counts up to 1e30, and for residuals that are
+    0 or from 1e-11 to 1e11.
+
     Args:
         in_features: The size of the input along ``dim``. With None there is no linear layer, and
             the input is the raw outputs of a layer of your own, such as a convolution.

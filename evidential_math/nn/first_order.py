@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributions
 
 from ..kernels.evaluate import Input
-from . import likelihoods
+from . import divergences, likelihoods  # noqa: F401  (the first registers itself with torch)
 from .base import Activation, Head, ScalarHead, link_of, require_size, strictly_lower
 
 
@@ -24,7 +24,7 @@ class CategoricalHead(Head):
         super().__init__(in_features, require_size("classes", classes, 2), dim)
 
     def forward(self, features: Tensor) -> distributions.Categorical:
-        return distributions.Categorical(logits=self._raw(features), validate_args=False)
+        return likelihoods.Categorical(logits=self._raw(features), validate_args=False)
 
 
 class BernoulliHead(ScalarHead):

@@ -1,18 +1,24 @@
-"""torch's distributions of y, with a `log_prob` that works from a head's raw outputs.
+"""torch's distributions of y, with methods that work from a head's raw outputs.
 
 torch's own need the parameter itself, which a saturated head rounds to 0 or inf.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, distributions
+from torch.distributions.utils import lazy_property
 from torch.nn.functional import logsigmoid
 
-from .._devices import convertible, placed
+from .._devices import convertible, placed, wide
+from ..families.classes.labels import likelier_label
 from ..families.closed_form import broadcast
+from ..families.normal_inverse_wishart.factors import identity, unsqueezed
+from ..families.sampling import displaced, poisson_draws, widened
 from ..kernels.evaluate import Input, evaluate
+from ..special.scaled import Scaled, class_sum
 from . import formulas
 
 
@@ -29,12 +35,29 @@ def _expanded(x: Input, shape: Sequence[int]) -> Input:
     return Input(x.raw.expand(shape), x.link)
 
 
+class Categorical(distributions.Categorical):
+    """torch's own, whose logits lose nothing."""
+
+
 class Bernoulli(distributions.Bernoulli):
     """Takes integer and boolean labels too, as `Beta` does."""
 
     def log_prob(self, value: Tensor) -> Tensor:
         y = _observed(value, self.logits)
         return y * logsigmoid(self.logits) + (1 - y) * logsigmoid(-self.logits)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.logits.sigmoid() * (-self.logits).sigmoid()
+
+    @property
+    def stddev(self) -> Tensor:
+        return (0.5 * (logsigmoid(self.logits) + logsigmoid(-self.logits))).exp()
+
+    @property
+    def mode(self) -> Tensor:
+        """The likelier label; nan for a tie, as in torch."""
+        return likelier_label(self.logits)
 
 
 class Normal(distributions.Normal):
@@ -53,6 +76,29 @@ class Normal(distributions.Normal):
     def log_prob(self, value: Tensor) -> Tensor:
         return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.loc))])
 
+    def entropy(self) -> Tensor:
+        return 0.5 + 0.5 * math.log(2 * math.pi) + self._deviation().log()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        z = (Scaled(_observed(value, self.loc) - self.loc) / self._deviation()).value
+        return 0.5 * torch.erfc(-z / math.sqrt(2))  # 1 + erf would lose the left tail
+
+    def icdf(self, value: Tensor) -> Tensor:
+        z = torch.special.ndtri(_observed(value, self.loc))
+        offset = Scaled(torch.where(z.isinf(), 0.0, z)) * self._deviation()
+        return torch.where(z.isinf(), z, self.loc + offset.value)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of y. One that would overflow is the largest number."""
+        noise = self.loc.new_empty(self._extended_shape(torch.Size(sample_shape))).normal_()
+        return displaced(self.loc, Scaled(noise) * self._deviation())
+
+    sample = distributions.Distribution.sample
+
+    def _deviation(self) -> Scaled:
+        spread = self._inputs[1].positive()
+        return spread if self._is_scale else spread.sqrt()
+
 
 class Poisson(distributions.Poisson):
     def __init__(self, rate: Input) -> None:
@@ -65,12 +111,21 @@ class Poisson(distributions.Poisson):
     def log_prob(self, value: Tensor) -> Tensor:
         return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.rate))])
 
+    @property
+    def stddev(self) -> Tensor:
+        return self._inputs[0].positive().sqrt().value
+
+    @torch.no_grad()
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Counts, rounded to the dtype. One that would overflow is the largest number."""
+        return poisson_draws(self.rate.expand(self._extended_shape(torch.Size(sample_shape))))
+
 
 class MultivariateNormal(distributions.MultivariateNormal):
     """N(loc, U·diag(variances)·Uᵀ), for a lower triangular U with ones on its diagonal."""
 
     def __init__(self, loc: Tensor, unit_tril: Tensor, variances: Input) -> None:
-        scale_tril = unit_tril * variances.positive().sqrt().value.unsqueeze(-2)
+        scale_tril = (Scaled(unit_tril) * unsqueezed(variances.positive().sqrt(), -2)).value
         super().__init__(loc, scale_tril=scale_tril, validate_args=False)
         self._unit_tril, self._variances = unit_tril, variances
 
@@ -89,3 +144,31 @@ class MultivariateNormal(distributions.MultivariateNormal):
         ).squeeze(-1)
         inputs = [Input(y.new_zeros(())), self._variances, Input(innovations)]
         return -evaluate(formulas.normal_nll, inputs).sum(-1)
+
+    @lazy_property
+    def covariance_matrix(self) -> Tensor:
+        root = wide(self._unit_tril) * widened(self._variances).sqrt().value.unsqueeze(-2)
+        return (root @ root.mT).to(self.loc.dtype)
+
+    @lazy_property
+    def precision_matrix(self) -> Tensor:
+        unit = wide(self._unit_tril)
+        inverse = torch.linalg.solve_triangular(unit, identity(unit), upper=False)
+        root = inverse * (1 / widened(self._variances).sqrt()).value.unsqueeze(-1)
+        return (root.mT @ root).to(self.loc.dtype)
+
+    @property
+    def stddev(self) -> Tensor:
+        squares = Scaled(self._unit_tril.square()) * unsqueezed(self._variances.positive(), -2)
+        return class_sum(squares).sqrt().value.squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        half_log_determinant = self._variances.positive().sqrt().log().sum(-1)
+        return 0.5 * self.event_shape[0] * (1 + math.log(2 * math.pi)) + half_log_determinant
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of y. An entry that would overflow is the largest number."""
+        noise = self.loc.new_empty(self._extended_shape(torch.Size(sample_shape))).normal_()
+        innovations = wide(noise) * widened(self._variances).sqrt().value
+        offset = (wide(self._unit_tril) @ innovations.unsqueeze(-1)).squeeze(-1)
+        return displaced(self.loc, Scaled(offset))

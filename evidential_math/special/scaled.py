@@ -129,6 +129,12 @@ def over_excess(numerator: Scaled, excess: Scaled) -> Real:
     return ops.where(diverges, math.inf, (numerator / where(diverges, 1.0, excess)).value)
 
 
+def root_over_excess(numerator: Scaled, excess: Scaled) -> Real:
+    """The square root of `over_excess`, which may be in range although its square is not."""
+    diverges = excess.mantissa <= 0
+    return ops.where(diverges, math.inf, (numerator / where(diverges, 1.0, excess)).sqrt().value)
+
+
 def _operand(x: Scaled | float) -> Scaled:
     if not isinstance(x, (Scaled, float, int)):
         raise TypeError(f"wrap the {type(x).__name__} in Scaled before combining it with one")

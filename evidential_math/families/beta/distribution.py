@@ -15,7 +15,7 @@ from ...kernels.evaluate import Input, evaluate
 from ...special import incomplete
 from ..classes import fitting, formulas
 from ..classes.chart import ClassChart
-from ..classes.family import ClassFamily
+from ..classes.family import ClassFamily, densest
 from ..fitting import as_samples
 from ..partial_moments import Pearson, on_host, partial_moments
 from ..scalar import Scalar, double, doubled, log_product
@@ -89,19 +89,25 @@ class Beta(ClassFamily, Scalar):
     @property
     def mean(self) -> Tensor:
         """p = a₁/S, where S = a₁ + a₀."""
-        return self._moments()[0][..., 1]
+        return self._moments()[0].value[..., 1]
 
     @property
     def mode(self) -> Tensor:
-        """As in torch."""
-        return torch.distributions.Beta(
-            self.concentration1, self.concentration0, validate_args=False
-        ).mode
+        """(a₁ − 1)/(S − 2) if both are above 1, and nan if both are 1.
+
+        Otherwise it is an end: 1 if a₁ ≥ a₀, and else 0.
+        """
+        (a,) = self._operands()
+        return densest(Input(a.raw.flip(-1), a.link))[..., 0]
 
     @property
     def variance(self) -> Tensor:
         """p(1 − p)/(S + 1)."""
-        return self._moments()[1][..., 1]
+        return self._moments()[1].value[..., 1]
+
+    @property
+    def stddev(self) -> Tensor:
+        return self._moments()[1].sqrt().value[..., 1]
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws of θ. One that would round to 0 or 1 is the nearest normal number inside."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, distributions
 
 from ..classes.family import ClassFamily
+from ..classes.labels import likelier_label, register_label_kl
 from ..predictive import ScalarPredictive
 from ..scalar import doubled
 
@@ -22,6 +23,17 @@ class Bernoulli(ScalarPredictive, distributions.Bernoulli):
     def variance(self) -> Tensor:
         return self._pair[..., 0] * self._pair[..., 1]
 
+    @property
+    def stddev(self) -> Tensor:
+        one, zero = (x.positive() for x in self._family._inputs)
+        return (one / (one + zero) * (zero / (one + zero))).sqrt().value
+
+    @property
+    def mode(self) -> Tensor:
+        """The likelier label; nan for a tie, as in torch."""
+        one, zero = self._family._inputs
+        return likelier_label(one.raw - zero.raw)
+
     def entropy(self) -> Tensor:
         return -(self._pair * self._log_pair).sum(-1)
 
@@ -35,3 +47,6 @@ class Bernoulli(ScalarPredictive, distributions.Bernoulli):
         first = self._cdf(above.new_zeros(())).to(below.dtype)
         ones = (below > first) | (above == 0)
         return torch.where((below + first).isnan(), math.nan, ones.double())
+
+
+register_label_kl(Bernoulli, distributions.Bernoulli)

@@ -22,7 +22,7 @@ class ClassChart(Chart):
 
     def spreads(self, x: Array) -> Array:
         q = self.family(**self.parameters(torch.tensor(x)), validate_args=False)
-        return q._moments()[1].mean(-1, keepdim=True).sqrt().numpy()
+        return q._moments()[1].value.mean(-1, keepdim=True).sqrt().numpy()
 
     def twins(self) -> Array:
         p = self.law.weights

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ... import _checks
-from ...kernels.evaluate import evaluate
+from ...kernels.evaluate import Input, evaluate
 from ...special import scaled
 from ...special.formula import Formula
+from ...special.scaled import Scaled
 from ..closed_form import ClosedFormFamily
 from ..sampling import inside, log_gamma_draws
 from ..scalar import doubled
@@ -29,13 +30,11 @@ class ClassFamily(ClosedFormFamily):
         assert classes is not None
         _checks.require_between(name, y, -1, classes, f"a class label from 0 to {classes - 1}")
 
-    def _moments(self) -> tuple[Tensor, Tensor]:
+    def _moments(self) -> tuple[Scaled, Scaled]:
         """The mean p and the variance p(1 − p)/(S + 1) of each class's probability."""
         a = self._operands()[0].positive()
         total = scaled.class_sum(a)
-        return (a / total).value, (
-            a / total * (scaled.sum_of_others(a) / total) / (1 + total)
-        ).value
+        return a / total, a / total * (scaled.sum_of_others(a) / total) / (1 + total)
 
     def _draws(self, sample_shape: Sequence[int]) -> Tensor:
         (a,) = self._operands()
@@ -91,3 +90,14 @@ class ClassFamily(ClosedFormFamily):
         """p = a/S, and ln p with a small relative error even where p is nearly 1."""
         a = self._operands()[0].positive()
         return (a / scaled.class_sum(a)).value, -(scaled.sum_of_others(a) / a).log1p().value
+
+
+def densest(concentration: Input) -> Tensor:
+    """The mode of a Dirichlet, as `Dirichlet.mode` describes it."""
+    excess, raw = concentration.positive().minus_one(), concentration.raw
+    # Every link rises, so the raw outputs order the classes even where the concentrations tie.
+    vertex = torch.arange(raw.shape[-1], device=raw.device) == raw.argmax(-1, keepdim=True)
+    on_vertex = (excess.mantissa <= 0).all(-1, keepdim=True)
+    weights = scaled.where(excess.mantissa <= 0, (vertex & on_vertex).to(raw.dtype), excess)
+    uniform = (excess.mantissa == 0).all(-1, keepdim=True)
+    return torch.where(uniform, torch.nan, (weights / scaled.class_sum(weights)).value)

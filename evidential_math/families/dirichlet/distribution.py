@@ -13,7 +13,7 @@ from ...special import scaled
 from ..beta import Beta
 from ..classes import fitting, formulas
 from ..classes.chart import ClassChart
-from ..classes.family import ClassFamily
+from ..classes.family import ClassFamily, densest
 from ..fitting import as_samples
 from ..marginal import Marginal
 from ..scalar import Scalar, double, doubled
@@ -104,17 +104,24 @@ class Dirichlet(ClassFamily):
     @property
     def mean(self) -> Tensor:
         """p = a/S, where S = Σa."""
-        return self._moments()[0]
+        return self._moments()[0].value
 
     @property
     def mode(self) -> Tensor:
-        """As in torch."""
-        return torch.distributions.Dirichlet(self.concentration, validate_args=False).mode
+        """Proportional to max(aₖ − 1, 0); nan if all aₖ are 1, since the density is then flat.
+
+        Otherwise, if no aₖ is above 1, it is the vertex of the first class with the largest.
+        """
+        return densest(self._inputs[0])
 
     @property
     def variance(self) -> Tensor:
         """p(1 − p)/(S + 1)."""
-        return self._moments()[1]
+        return self._moments()[1].value
+
+    @property
+    def stddev(self) -> Tensor:
+        return self._moments()[1].sqrt().value
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws of θ. A probability that would round to 0 is the smallest normal number."""

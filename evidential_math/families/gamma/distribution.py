@@ -15,7 +15,7 @@ from .. import intervals
 from ..closed_form import ClosedFormFamily
 from ..fitting import as_samples
 from ..partial_moments import Pearson, on_host, partial_moments
-from ..sampling import inside, log_gamma_draws, widened
+from ..sampling import exponentials, log_gamma_draws, widened
 from ..scalar import Scalar, double, doubled, exp_or_limit, log_product
 from . import fitting, formulas, measures
 from .chart import CountChart
@@ -84,8 +84,9 @@ class Gamma(ClosedFormFamily, Scalar):
 
     @property
     def mode(self) -> Tensor:
-        """As in torch."""
-        return torch.distributions.Gamma(self.concentration, self.rate, validate_args=False).mode
+        """max(α − 1, 0)/β."""
+        alpha, beta = (x.positive() for x in self._inputs)
+        return (alpha.minus_one() / beta).value.clamp(min=0)
 
     @property
     def variance(self) -> Tensor:
@@ -93,11 +94,14 @@ class Gamma(ClosedFormFamily, Scalar):
         alpha, beta = (x.positive() for x in self._inputs)
         return (alpha / beta / beta).value
 
+    @property
+    def stddev(self) -> Tensor:
+        alpha, beta = (x.positive() for x in self._inputs)
+        return (alpha / beta / beta).sqrt().value
+
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws of θ. One that would round to 0 is the smallest normal number."""
-        alpha, beta = self._inputs
-        logs = log_gamma_draws(alpha, self._extended_shape(torch.Size(sample_shape)))
-        return inside((logs - widened(beta).log()).exp(), alpha.raw.dtype)
+        """Draws of θ. One that would round to 0 or inf is the nearest normal number."""
+        return exponentials(self._log_draws(sample_shape), self._like().dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """α ln β − lnΓ(α) + (α − 1) ln θ − βθ."""
@@ -139,6 +143,12 @@ class Gamma(ClosedFormFamily, Scalar):
 
     def censored_log_likelihood(self, lower: Tensor, upper: Tensor) -> Tensor:
         return intervals.log_probability(self._doubled().predictive(), lower, upper)
+
+    def _log_draws(self, sample_shape: Sequence[int]) -> Tensor:
+        """Draws of ln θ, in the widest dtype."""
+        alpha, beta = self._inputs
+        logs = log_gamma_draws(alpha, self._extended_shape(torch.Size(sample_shape)))
+        return logs - widened(beta).log()
 
     def _log_tails(self, x: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
         """ln P(θ ≤ x) and ln P(θ > x), or with ``inverse`` the same at 1/x."""

@@ -7,8 +7,9 @@ from torch import Tensor, distributions
 from torch.distributions import constraints
 
 from ...special.gamma import digamma_remainder
-from ...special.scaled import over, over_excess, where
+from ...special.scaled import over, over_excess, root_over_excess, where
 from ..partial_moments import Pearson, on_host, partial_moments
+from ..sampling import exponentials, widened
 from ..scalar import Scalar, double, exp_or_limit
 from .distribution import Gamma
 
@@ -50,8 +51,15 @@ class InverseGamma(Scalar):
         slack = excess - 1.0  # divided first, since the square of the mean may overflow
         return over_excess(mean, slack) * where(slack.mantissa > 0, mean, 1.0).value
 
+    @property
+    def stddev(self) -> Tensor:
+        alpha, beta = (widened(x) for x in self._reciprocal._inputs)
+        excess = alpha.minus_one()
+        mean = beta / where(excess.mantissa > 0, excess, 1.0)
+        return root_over_excess(mean * mean, excess - 1.0).to(self._like().dtype)
+
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return 1 / self._reciprocal.rsample(sample_shape)
+        return exponentials(-self._reciprocal._log_draws(sample_shape), self._like().dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._reciprocal.log_prob(1 / value) - 2 * value.log()

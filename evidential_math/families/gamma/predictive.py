@@ -11,6 +11,7 @@ from ...special import incomplete
 from ..closed_form import ClosedFormFamily
 from ..intervals import Cut, cut_from_tail
 from ..predictive import ScalarPredictive
+from ..sampling import poisson_draws
 from ..scalar import double, doubled, log_product
 
 
@@ -30,12 +31,22 @@ class NegativeBinomial(ScalarPredictive, distributions.NegativeBinomial):
     def variance(self) -> Tensor:
         return (self._alpha / self._beta * (1 + 1 / self._beta)).value
 
+    @property
+    def stddev(self) -> Tensor:
+        return (self._alpha / self._beta * (1 + 1 / self._beta)).sqrt().value
+
+    @property
+    def mode(self) -> Tensor:
+        """⌊max(α − 1, 0)/β⌋."""
+        return self._family.mode.floor()
+
     def entropy(self) -> Tensor:
         """By quadrature, in bounded time at any rate; see `measures.total_entropy`."""
         return self._family.total_entropy()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return torch.poisson(self._family.sample(torch.Size(sample_shape)))
+        """Counts, rounded to the dtype. One that would overflow is the largest number."""
+        return poisson_draws(self._family.sample(torch.Size(sample_shape)))
 
     def _log_tails(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """ln P(y ≤ x) and ln P(y > x). The first is ln I_p(α, ⌊x⌋ + 1), with p = β/(1 + β)."""

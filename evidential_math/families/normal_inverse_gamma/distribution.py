@@ -10,7 +10,7 @@ from torch.distributions import constraints
 
 from ... import _checks
 from ...kernels.evaluate import Input, evaluate
-from ...special.scaled import over_excess
+from ...special.scaled import Scaled, over_excess, root_over_excess
 from .. import intervals
 from ..closed_form import ClosedFormFamily
 from ..fitting import as_samples, centred
@@ -18,7 +18,7 @@ from ..gamma import Gamma
 from ..gamma.inverse import InverseGamma
 from ..marginal import Marginal
 from ..partial_moments import Pearson, on_host, partial_moments
-from ..sampling import inside, log_gamma_draws, widened
+from ..sampling import displaced, exponentials, log_gamma_draws, widened
 from ..scalar import Scalar, double
 from . import fitting, formulas, measures
 from .chart import GaussianChart
@@ -119,15 +119,20 @@ class NormalInverseGamma(ClosedFormFamily):
         noise = InverseGamma(Gamma._from_inputs(self._inputs[2:]))
         return torch.stack([over_excess(beta / nu, alpha.minus_one()), noise.variance], -1)
 
+    @property
+    def stddev(self) -> Tensor:
+        nu, alpha, beta = (x.positive() for x in self._inputs[1:])
+        noise = InverseGamma(Gamma._from_inputs(self._inputs[2:]))
+        return torch.stack([root_over_excess(beta / nu, alpha.minus_one()), noise.stddev], -1)
+
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws of (μ, σ²). One that would overflow, as for α near 0, is the largest number."""
         gamma, nu, alpha, beta = self._inputs
         dtype, shape = gamma.raw.dtype, torch.Size((*sample_shape, *self.batch_shape))
         log_variance = widened(beta).log() - log_gamma_draws(alpha, shape)
-        deviation = (0.5 * (log_variance - widened(nu).log())).exp()
-        largest = torch.finfo(dtype).max
-        mean = (gamma.raw + deviation * torch.randn_like(deviation)).clamp(-largest, largest)
-        return torch.stack([mean.to(dtype), inside(log_variance.exp(), dtype)], -1)
+        log_deviation = 0.5 * (log_variance - widened(nu).log())
+        mean = displaced(gamma.raw, Scaled(torch.randn_like(log_deviation), log_deviation))
+        return torch.stack([mean, exponentials(log_variance, dtype)], -1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """ln N(μ; γ, σ²/ν) + ln InvGamma(σ²; α, β), for (μ, σ²) on the last axis."""

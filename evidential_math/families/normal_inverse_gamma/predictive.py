@@ -1,10 +1,11 @@
 """The predictive of a NIG."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, distributions
-from torch.distributions.utils import lazy_property
+from torch.nn.functional import logsigmoid
 
 from ...special import incomplete, scaled
 from ...special.gamma import log_gamma_half_step
@@ -12,7 +13,8 @@ from ...special.ops import LOG_2PI
 from ...special.scaled import Scaled
 from ..closed_form import ClosedFormFamily
 from ..intervals import Cut, cut_from_tail
-from ..predictive import ScalarPredictive
+from ..predictive import ScalarPredictive, student_log_prob
+from ..sampling import displaced, log_gamma_draws, widened
 from ..scalar import double, doubled, exp_or_limit, log_product
 
 
@@ -26,12 +28,6 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         self.scale = (self._spread / self._alpha).sqrt().value
         distributions.Distribution.__init__(self, family.batch_shape, validate_args=False)
 
-    @lazy_property
-    def _chi2(self) -> distributions.Chi2:
-        """What torch's sampler draws from. Its constructor would build this with a copy from the
-        host, check it, and refuse a saturated α that rounds to 0."""
-        return distributions.Chi2(self.df, validate_args=False)
-
     @property
     def mean(self) -> Tensor:
         """γ; nan for α ≤ ½."""
@@ -43,9 +39,33 @@ class StudentT(ScalarPredictive, distributions.StudentT):
         variance = scaled.over_excess(self._spread, self._alpha.minus_one())
         return torch.where(self.df > 1, variance, torch.nan)
 
+    @property
+    def stddev(self) -> Tensor:
+        deviation = scaled.root_over_excess(self._spread, self._alpha.minus_one())
+        return torch.where(self.df > 1, deviation, torch.nan)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of y. One that would overflow, as for α near 0, is the largest number."""
+        shape = self._extended_shape(torch.Size(sample_shape))
+        log_variance = self._log_spread() - log_gamma_draws(self._family._inputs[2], shape)
+        return displaced(self.loc, Scaled(torch.randn_like(log_variance), 0.5 * log_variance))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return student_log_prob(self._family, value, self._fall)
+
     def entropy(self) -> Tensor:
         """½ ln(2πβ(1 + ν)/ν) + lnΓ(α) − lnΓ(α + ½) + (α + ½)(ψ(α + ½) − ψ(α))."""
         return self._family.total_entropy()
+
+    def _log_spread(self) -> Tensor:
+        """ln(β(1 + ν)/ν), in the widest dtype."""
+        nu, _, beta = map(widened, self._family._inputs[1:])
+        return (beta * (1 + 1 / nu)).log()
+
+    def _fall(self, residual: Tensor) -> Tensor:
+        """(α + ½) ln(1 + z), by which the log-density lies below its peak."""
+        log_z = 2 * residual.abs().log() - math.log(2) - self._log_spread()
+        return -(widened(self._family._inputs[2]).value + 0.5) * logsigmoid(-log_z)
 
     def _standard(self) -> tuple[Tensor, Tensor, Scaled, Tensor]:
         """In float64: α, γ, the scale, and the density at the centre times the scale."""

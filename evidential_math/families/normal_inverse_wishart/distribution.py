@@ -11,14 +11,13 @@ from torch.distributions import constraints
 from ... import _checks
 from ..._devices import wide
 from ...kernels.evaluate import Input, evaluate
-from ...special.scaled import Scaled, over_excess, where
+from ...special.scaled import Scaled, over_excess, root_over_excess, where
 from ..base import Base, Position
 from ..closed_form import ClosedFormFamily, as_parameters, broadcast, replaced
 from ..fitting import centred
 from ..normal_inverse_gamma import NormalInverseGamma
 from ..normal_inverse_gamma.formulas import posterior_location
 from ..normal_inverse_gamma.measures import pairwise_kl
-from ..sampling import log_gamma_draws
 from ..scalar import Scalar
 from . import formulas, measures
 from .chart import VectorChart
@@ -31,7 +30,8 @@ from .factors import (
     unsqueezed,
 )
 from .fitting import maximum_likelihood
-from .predictive import MultivariateStudentT, deviations, finite
+from .predictive import MultivariateStudentT
+from .sampling import draws
 
 
 class _MeanAndCovariance(constraints.Constraint):
@@ -245,25 +245,29 @@ class NormalInverseWishart(ClosedFormFamily):
         entries = torch.where(exists[..., None, None], entries, math.inf)
         return self._rounded(torch.cat([self._variance_of_mean().unsqueeze(-2), entries], -2))
 
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws of θ, by Bartlett's decomposition.
+    @property
+    def stddev(self) -> Tensor:
+        excess, variances = unsqueezed(self._alpha.positive().minus_one()), self._factor.variances()
+        of_mean = root_over_excess(variances / unsqueezed(2 * self._kappa.positive()), excess)
+        # In `variance`, Sᵢⱼ² is SᵢᵢSⱼⱼ times the square of a correlation, which stays in range.
+        excess = unsqueezed(excess)
+        e = where(excess.mantissa > 0, excess, 1.0)
+        shares = ((e + 1) * Scaled(self._factor.correlations().square()) + e) / (2 * e + 1)
+        products = unsqueezed(variances) / (2 * e) * (unsqueezed(variances, -2) / (2 * e))
+        entries = root_over_excess(products * shares, excess - 1.0)
+        return self._rounded(torch.cat([of_mean.unsqueeze(-2), entries], -2))
 
-        For v close to D − 1 a draw of Σ may be singular once rounded. An entry that would overflow
-        is finite.
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws of θ, by Bartlett's decomposition. All lie in the support.
+
+        For v close to D − 1, many draws of Σ are more than the dtype can hold. One that rounding
+        would make singular has its diagonal raised by 4D rounding units. A variance beyond a
+        quarter of the largest number, or below twice the smallest normal one, stops there and keeps
+        its correlations. `log_prob` then gives the density at the matrix that was returned.
         """
         shape = torch.Size((*sample_shape, *self.loc.shape))
-        unit, diagonal, _ = self._factor
-        shapes = formulas.shapes(unsqueezed(self._alpha.positive()), diagonal.positive())[0]
-        # Σ = L(TᵀT)⁻¹Lᵀ, where T is lower triangular, with Tⱼⱼ² ~ χ²(2αⱼ) and N(0, 1) below.
-        log_chi = 0.5 * (math.log(2) + log_gamma_draws(Input(shapes.value, "identity"), shape))
-        inverse = deviations(-log_chi)
-        noise = torch.randn((*shape, shape[-1]), dtype=unit.dtype, device=unit.device)
-        bartlett = noise.tril(-1) * inverse.unsqueeze(-1) + identity(unit)
-        root = torch.linalg.solve_triangular(bartlett, self._factor.tril(), upper=False, left=False)
-        root = root * inverse.unsqueeze(-2)
-        shift = (root @ torch.randn_like(inverse).unsqueeze(-1)).squeeze(-1)
-        mean = self.loc + (Scaled(shift) / unsqueezed(self._kappa.positive().sqrt())).value
-        return finite(torch.cat([mean.unsqueeze(-2), root @ root.mT], -2), self.loc.dtype)
+        mean, covariance = draws(self.loc, self._kappa, self._alpha, self._factor, shape)
+        return torch.cat([mean.unsqueeze(-2), covariance], -2)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """ln N(μ; m, Σ/κ) + ln InvWishart(Σ; v, Ψ), a density in μ and one triangle of Σ."""
@@ -271,7 +275,12 @@ class NormalInverseWishart(ClosedFormFamily):
         factor, one = Factor.of_matrix(theta[..., 1:, :]), Scaled(torch.ones_like(self._alpha.raw))
         scale, slope = self._factor.frozen(factor, one, self._df())
         inputs = self._kappa, self._alpha, scale.diagonal, factor.diagonal
-        misfit = factor.distance(wide(theta[..., 0, :]) - wide(self.loc), self._kappa.positive())
+        residual = wide(theta[..., 0, :]) - wide(self.loc)
+        # A draw may be as large as the largest number, which the triangular solve would overflow.
+        size = residual.detach().abs().amax(-1) / torch.finfo(residual.dtype).max ** 0.5
+        size = size.clamp(min=1)
+        weight = self._kappa.positive() * Scaled(one.mantissa, 2 * size.log())
+        misfit = factor.distance(residual / size.unsqueeze(-1), weight)
         squares = misfit + factor.shear(scale, one) + slope
         return self._rounded(evaluate(formulas.log_density, inputs) - 0.5 * squares, theta)
 

@@ -107,6 +107,12 @@ class Factor(NamedTuple):
             total.mantissa[..., 0], None if total.exponent is None else total.exponent[..., 0]
         )
 
+    def correlations(self) -> Tensor:
+        """Ψᵢⱼ/√(ΨᵢᵢΨⱼⱼ)."""
+        tril = Scaled(self.unit) * unsqueezed(self.diagonal.positive(), -2)
+        rows = (tril / unsqueezed(self.variances().sqrt())).value
+        return rows @ rows.mT
+
     def decorrelate(self, x: Tensor) -> Tensor:
         """U⁻¹x, for vectors x."""
         return self._solve(x.unsqueeze(-1)).squeeze(-1)

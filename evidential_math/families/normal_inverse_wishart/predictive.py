@@ -7,9 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
+from torch.nn.functional import logsigmoid
 
-from ...special.scaled import Scaled
-from ..sampling import log_gamma_draws
+from ...special.scaled import Scaled, root_over_excess
+from ..predictive import student_log_prob
+from ..sampling import displaced, log_gamma_draws
+from .factors import unsqueezed
 
 
 class MultivariateStudentT(Distribution):
@@ -63,11 +66,17 @@ class MultivariateStudentT(Distribution):
         """The diagonal of `covariance_matrix`."""
         return self.covariance_matrix.diagonal(dim1=-2, dim2=-1)
 
+    @property
+    def stddev(self) -> Tensor:
+        spread = self._family._factor.variances() * unsqueezed(0.5 * self._inflation())
+        deviation = root_over_excess(spread, unsqueezed(self._family._alpha.positive().minus_one()))
+        return torch.where(self.df.unsqueeze(-1) > 1, deviation, math.nan).to(self.loc.dtype)
+
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         return type(self)(self._family.expand(batch_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -self._family._loss("inner", "nll", self._family._observed(value, "value"))
+        return student_log_prob(self._family, value, self._fall)
 
     def entropy(self) -> Tensor:
         """½ ln|C| + (D/2) ln(fπ) + lnΓ(f/2) − lnΓ(h) + h(ψ(h) − ψ(f/2)), with h = (f + D)/2."""
@@ -77,22 +86,17 @@ class MultivariateStudentT(Distribution):
         """Draws of y. One that would overflow, as for f near 0, is the largest number."""
         family, shape = self._family, self._extended_shape(torch.Size(sample_shape))
         log_mixing = (0.5 * self._inflation()).log() - log_gamma_draws(family._alpha, shape[:-1])
-        unit, diagonal, _ = family._factor
-        log_deviation = diagonal.positive().log() + 0.5 * log_mixing.unsqueeze(-1)
-        noise = deviations(log_deviation) * torch.randn_like(log_deviation)
-        return finite(self.loc + (unit @ noise.unsqueeze(-1)).squeeze(-1), self.loc.dtype)
+        noise = torch.randn(shape, dtype=log_mixing.dtype, device=log_mixing.device)
+        direction = (family._factor.tril() @ noise.unsqueeze(-1)).squeeze(-1)
+        return displaced(self.loc, Scaled(direction, 0.5 * log_mixing.unsqueeze(-1)))
+
+    def _fall(self, residual: Tensor) -> Tensor:
+        """½(f + D) ln(1 + rᵀC⁻¹r/f), by which the log-density lies below its peak."""
+        size = residual.detach().abs().amax(-1, keepdim=True)
+        squares = self._family._factor.distance(residual / size, 1 / self._inflation())
+        log_z = squares.log() + 2 * size.squeeze(-1).log()
+        return -0.5 * (self._family._df().value + 1) * logsigmoid(-log_z)
 
     def _inflation(self) -> Scaled:
         """(1 + κ)/κ."""
         return 1 + 1 / self._family._kappa.positive()
-
-
-def deviations(logs: Tensor) -> Tensor:
-    """exp(logs), capped where sums of their squares would be inf − inf."""
-    return logs.clamp(max=0.45 * math.log(torch.finfo(logs.dtype).max)).exp()
-
-
-def finite(draws: Tensor, dtype: torch.dtype) -> Tensor:
-    """Draws in ``dtype``. One that would round to ±inf stays finite."""
-    largest = torch.finfo(dtype).max
-    return draws.clamp(-largest, largest).to(dtype)
