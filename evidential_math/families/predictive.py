@@ -51,8 +51,8 @@ def student_log_prob(
     those it is taken at the centre, and ``fall`` gives the rest from the residual.
     """
     y, loc = family._observed(value, "value"), family._like()
-    residual = y - loc
-    far = residual.abs() > torch.finfo(residual.dtype).max ** 0.25
+    loc = loc.to(torch.promote_types(y.dtype, loc.dtype))
+    far = (y - loc).abs() > torch.finfo(loc.dtype).max ** 0.25
     if far.is_cpu and readable(far) and not far.any():
         return -family._loss("inner", "nll", y)
     far = far.any(-1, keepdim=True) if family.observation_shape else far

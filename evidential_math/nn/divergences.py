@@ -64,12 +64,12 @@ def _poisson(p: Any, q: Any) -> Tensor:
     return rounded(deviance_of_logs(_log_rate(p), _log_rate(q)), p.rate, q.rate)
 
 
-@distributions.register_kl(distributions.Bernoulli, likelihoods.Poisson)
 def _bernoulli_poisson(p: Any, q: Any) -> Tensor:
     log_rate = _log_rate(q)
     return rounded(log_rate.exp() - p.probs * log_rate - p.entropy(), p.probs, q.rate)
 
 
+distributions.register_kl(distributions.Bernoulli, likelihoods.Poisson)(_bernoulli_poisson)
 register_label_kl(likelihoods.Bernoulli, distributions.Bernoulli)
 register_label_kl(likelihoods.Categorical, distributions.Categorical)
 register_with_twin(likelihoods.Normal, distributions.Normal, _normal)

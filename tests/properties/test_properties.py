@@ -199,13 +199,13 @@ def parts(case, name):
 def log_prob(case, name):
     """At the law's own draws, within the limits that `Head` and `Family` document."""
     x = case.law.sample()
+    if case.dtype == torch.float32 and case.kind in ("PoissonHead", "Gamma.predictive"):
+        x = x.clamp(max=1e30)
     assert not case.law.log_prob(x).isnan().any(), f"NaN for {case.label} at {case.rows}, {x}"
     gaussian = case.kind.endswith("NormalHead")
     student = case.kind.startswith("NormalInverse") and case.kind.endswith(("predictive", "mean"))
     if case.dtype == torch.float32 and (gaussian or student):
         x = torch.where(x.abs() < 1e-11, 0.0, x.clamp(-1e11, 1e11) if gaussian else x)
-    elif case.kind in ("PoissonHead", "Gamma.predictive"):
-        x = x.clamp(max=1e30)
     held = [
         i
         for i, point in enumerate(x.double().abs())

@@ -38,7 +38,7 @@ def _log_probabilities(law: Any) -> Tensor:
     """Those of all the labels, on the last axis and in the widest dtype."""
     binary = isinstance(law, distributions.Bernoulli)
     if isinstance(law, Predictive) or not is_given_by_probs(law):
-        logits = wide(law.logits)  # type: ignore[attr-defined]
+        logits = wide(law.logits)
         return logsigmoid(torch.stack([-logits, logits], -1)) if binary else logits
     probs = wide(law.probs)  # torch would clamp them before it takes their logits
     probs = torch.stack([1 - probs, probs], -1) if binary else probs
