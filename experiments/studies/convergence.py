@@ -99,5 +99,5 @@ def _statistics(name: str, runs: Tensor) -> dict[str, Tensor]:
 
 
 def _plot(axes: Axes, epochs: list[int], runs: Tensor, symbol: str, colour: str) -> None:
-    axes.plot(epochs, runs.T, color=colour, lw=0.5, alpha=min(0.5, 1.2 / len(runs) ** 0.5))
+    axes.plot(epochs, runs.T.numpy(), color=colour, lw=0.5, alpha=min(0.5, 1.2 / len(runs) ** 0.5))
     axes.plot(epochs, _median(runs, 0), color=colour, lw=1.6, label=symbol, zorder=3)
