@@ -1,22 +1,18 @@
 """An evidential network that is fitted to the reference, and not to the targets."""
 
 import copy
-import json
 import math
 import os
 import warnings
-import zipfile
-from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .. import _checks
-from .._files import replacing
 from ..families.base import Family
 from ..nn.base import require_size
+from .archive import read_archive, write_archive
 from .coordinates import Coordinates, coordinates, family_of, has_spread, head_of
 from .distribution import Reference
 from .plan import as_data, cosine_decay
@@ -24,7 +20,6 @@ from .storage import StorageError
 
 FORMAT_VERSION = 1
 _WIDTH = 64
-_ABOUT = "about.json"
 
 
 class Distilled(torch.nn.Module):
@@ -50,15 +45,11 @@ class Distilled(torch.nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` archive of weights and JSON, whole or not at all."""
         about = {
-            "format_version": FORMAT_VERSION,
             "layout": self._layout,
             "inputs": len(self.network.mean) if isinstance(self.network, _Perceptron) else None,
             "metadata": self.metadata,
         }
-        arrays: Any = {name: x.numpy(force=True) for name, x in self.state_dict().items()}
-        arrays[_ABOUT] = np.frombuffer(json.dumps(about).encode(), np.uint8)
-        with replacing(Path(path)) as file:
-            np.savez(file, **arrays)
+        write_archive(path, FORMAT_VERSION, about, self.state_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], network: torch.nn.Module | None = None) -> Self:
@@ -72,7 +63,7 @@ class Distilled(torch.nn.Module):
             StorageError: If the file is damaged, or has a newer format.
             ValueError: If ``network`` is missing or does not fit the weights.
         """
-        about, weights = _read(path)
+        about, weights = read_archive(path, FORMAT_VERSION)
         try:
             inputs = about["inputs"]
             with torch.random.fork_rng([]), torch.device("cpu"):
@@ -242,27 +233,3 @@ class _Perceptron(torch.nn.Module):
         if x.shape[-1:] != self.mean.shape:
             raise ValueError(f"x must have shape [..., {len(self.mean)}], got {list(x.shape)}")
         return self.layers((x.to(self.mean.dtype) - self.mean) / self.deviation)
-
-
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    with Path(path).open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                about = json.loads(stored[_ABOUT].tobytes())
-                version = about["format_version"]
-                if version == FORMAT_VERSION:
-                    names = [name for name in stored if name != _ABOUT]
-                    return about, {name: torch.from_numpy(stored[name]) for name in names}
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            KeyError,
-            OSError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ):
-            raise StorageError(f"{path} is damaged, or is not a saved model") from None
-    raise StorageError(
-        f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"
-    )

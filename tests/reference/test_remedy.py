@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import evidential_math as em
-from evidential_math.reference import Distilled, Reference, StorageError, distil, remedy
+from evidential_math.reference import Distilled, Reference, StorageError, distil
 
 X = torch.linspace(0, 1, 40).unsqueeze(-1)
 SAMPLE = Path(__file__).parents[1] / "released/stored/remedy-1.npz"
@@ -183,7 +183,7 @@ def test_a_full_disk_leaves_the_old_file(rates, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     (path := tmp_path / "model.npz").write_bytes(b"old")
-    monkeypatch.setattr(remedy.np, "savez", fail)
+    monkeypatch.setattr(np, "savez", fail)
     with pytest.raises(OSError, match=r"model\.npz"):
         distil(rates, X, steps=1).save(path)
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("model.npz", b"old")]
