@@ -7,6 +7,7 @@ second-order model would report, if its uncertainty were faithful.
 from .distances import Comparison, chance_distance, compare, wasserstein1
 from .distribution import Reference, bootstrap, reference_distribution
 from .ensembles import Ensemble, train_ensembles
+from .linearisation import Linearised, linearise
 from .plan import Objective, Plan
 from .remedy import Distilled, distil
 from .storage import StorageError
@@ -15,6 +16,7 @@ __all__ = [
     "Comparison",
     "Distilled",
     "Ensemble",
+    "Linearised",
     "Objective",
     "Plan",
     "Reference",
@@ -23,6 +25,7 @@ __all__ = [
     "chance_distance",
     "compare",
     "distil",
+    "linearise",
     "reference_distribution",
     "train_ensembles",
     "wasserstein1",

@@ -35,7 +35,7 @@ class Coordinates(NamedTuple):
     to_raw: Callable[[Tensor], Tensor]
 
 
-def head_of(family: str, size: int | None, features: int) -> nn.Head:
+def head_of(family: str, size: int | None, features: int | None) -> nn.Head:
     """``size`` is the number of classes or dimensions, or of independent outputs if any."""
     return getattr(nn, f"{family}Head")(features, size, activation="exp", lower_bound=0)
 
