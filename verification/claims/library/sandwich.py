@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import functional
 
 import evidential_math as em
 
@@ -41,8 +42,8 @@ def _errors(likelihood: str, rows: int, rng: np.random.Generator) -> tuple[float
         return _LOSSES[likelihood](outputs_at(weights), y)
 
     weights = torch.cat([model.weight, model.bias.unsqueeze(-1)], -1).detach().flatten()
-    gradients, jacobian = (torch.func.jacrev(f)(weights) for f in (losses, outputs_at))
-    hessian = torch.func.jacrev(torch.func.grad(lambda w: losses(w).sum()))(weights)
+    gradients, jacobian = (functional.jacobian(f, weights) for f in (losses, outputs_at))
+    hessian = functional.hessian(lambda w: losses(w).sum(), weights)
     inverse = torch.linalg.pinv(hessian, rtol=1e-10)  # a common shift of the logits has no effect
 
     refits = [linear() for _ in range(3)]
