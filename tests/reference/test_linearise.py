@@ -106,7 +106,7 @@ def test_draws_differ_as_refits_do(head, shape, family, most_weights, monkeypatc
     draws = q.sample((2, 500))
     first, second = draws[..., 0] if family is em.NormalInverseGamma else draws
     gap = torch.stack([a - b, b - c, a - c]).abs().mean()
-    assert (first - second).abs().mean() == pytest.approx(gap, rel=0.03)
+    assert (first - second).abs().mean().item() == pytest.approx(gap.item(), rel=0.03)
     torch.testing.assert_close(first.mean(0), centre(model), atol=0.02, rtol=0.02)
 
 
