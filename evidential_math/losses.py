@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _checks
 from ._devices import placed
+from ._memory import require_dense
 from ._weighting import require_family, spelled_out, weigh
 from .families.base import Base, Family, Position
 
@@ -31,7 +32,9 @@ def inner_loss(
     """L(y, E p(· | θ)) − λ·H(q): the base loss of the predictive, with an entropy bonus.
 
     With the NLL this is −ln p(y), the negative log marginal likelihood. For real targets it is
-    the logarithm of a density, so it may be negative.
+    the logarithm of a density, so it may be negative. For a NIG it is inf, with nan in its
+    gradient, once ν(y − γ)²/(2β(1 + ν)) overflows: in float32 from |y − γ| = 2.6e19·√(β(1 + ν)/ν).
+    ``q.predictive().log_prob(y)`` has no such limit.
 
     Args:
         q: The predicted second-order distribution.
@@ -121,7 +124,8 @@ def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> float | T
     if not isinstance(entropy_weight, Tensor):
         if not -math.inf < entropy_weight < math.inf:
             raise ValueError(f"entropy_weight must be finite, got {entropy_weight}")
-        return None if entropy_weight == 0 else entropy_weight
+        return None if entropy_weight == 0 else float(entropy_weight)
+    require_dense("entropy_weight", entropy_weight)
     if entropy_weight.dim() > 0:
         raise ValueError(f"entropy_weight must be a scalar, got shape {list(entropy_weight.shape)}")
     if q._validate_args:

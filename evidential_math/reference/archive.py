@@ -22,9 +22,8 @@ def write_archive(
 ) -> None:
     """Write the file whole or not at all."""
     arrays: Any = {name: x.numpy(force=True) for name, x in tensors.items()}
-    arrays[_ABOUT] = np.frombuffer(
-        json.dumps({"format_version": version} | about).encode(), np.uint8
-    )
+    text = json.dumps({"format_version": version} | about, default=_python_number)
+    arrays[_ABOUT] = np.frombuffer(text.encode(), np.uint8)
     with replacing(Path(path)) as file:
         np.savez(file, **arrays)
 
@@ -52,3 +51,9 @@ def read_archive(
         ):
             raise StorageError(f"{path} is damaged, or is not a saved model") from None
     raise StorageError(f"{path} has format version {found}, and this release reads {version}")
+
+
+def _python_number(value: object) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"metadata must be what JSON can hold, got a {type(value).__name__}")
+    return value.item()

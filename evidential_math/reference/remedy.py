@@ -15,7 +15,7 @@ from ..nn.base import require_size
 from .archive import read_archive, write_archive
 from .coordinates import Coordinates, coordinates, family_of, has_spread, head_of
 from .distribution import Reference
-from .plan import as_data, cosine_decay
+from .plan import as_data, cosine_decay, training_mode
 from .storage import StorageError
 
 FORMAT_VERSION = 1
@@ -64,13 +64,12 @@ class Distilled(torch.nn.Module):
             ValueError: If ``network`` is missing or does not fit the weights.
         """
         about, weights = read_archive(path, FORMAT_VERSION)
+        network = copy.deepcopy(network)
         try:
             inputs = about["inputs"]
             with torch.random.fork_rng([]), torch.device("cpu"):
                 default = torch.nn.Identity() if inputs is None else _Perceptron(inputs)
-                model = cls(
-                    default if network is None else copy.deepcopy(network), **about["layout"]
-                )
+                model = cls(default if network is None else network, **about["layout"])
             model.metadata = dict(about["metadata"])
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise StorageError(f"{path} is damaged: its description is not a model's") from error
@@ -137,8 +136,7 @@ def distil(
         raise TypeError(f"network must be a torch.nn.Module, got {type(network).__name__}")
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
-    require_size("steps", steps)
-    require_size("batch_size", batch_size)
+    steps, batch_size = require_size("steps", steps), require_size("batch_size", batch_size)
     family, size = family_of(reference.samples)
     x = as_data(inputs)
     _checks.require_finite("inputs", x)
@@ -152,7 +150,7 @@ def distil(
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     goal = coordinates(family, {name: v[:, kept] for name, v in reference.samples.items()})
 
-    with torch.random.fork_rng(), torch.inference_mode(False), torch.enable_grad():
+    with torch.random.fork_rng(), training_mode():
         torch.manual_seed(require_size("seed", seed, 0))
         x = x[kept.to(x.device)]
         network = _Perceptron.over(x) if network is None else copy.deepcopy(network)
@@ -165,7 +163,7 @@ def distil(
             raise ValueError(f"network must return features [batch, F], without a head, got {got}")
         model = Distilled(network, family, size, features.shape[1]).to(like.device)
         model.head.to(features.dtype)
-        _train(model, x, goal, steps, learning_rate, batch_size)
+        _train(model, x, goal, steps, float(learning_rate), batch_size)
     if not all(p.isfinite().all() for p in model.parameters()):
         raise RuntimeError("the fit diverged: lower learning_rate")
     return model.eval()
