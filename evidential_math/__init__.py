@@ -1,5 +1,8 @@
 """Exact, fast closed forms for evidential deep learning."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import kernels, measures, methods, nn, reference, regularizers
 from .censoring import censored_loss
 from .families.base import Family
@@ -11,6 +14,9 @@ from .families.normal_inverse_wishart import NormalInverseWishart
 from .losses import inner_loss, outer_loss
 from .optimum import implied_optimum
 
+if TYPE_CHECKING:
+    from .evaluation import calibrate, evaluate
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -20,7 +26,9 @@ __all__ = [
     "Gamma",
     "NormalInverseGamma",
     "NormalInverseWishart",
+    "calibrate",
     "censored_loss",
+    "evaluate",
     "implied_optimum",
     "inner_loss",
     "kernels",
@@ -31,3 +39,15 @@ __all__ = [
     "reference",
     "regularizers",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The evaluation needs SciPy, so it loads on first use."""
+    if name not in ("calibrate", "evaluate", "evaluation"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = importlib.import_module(".evaluation", __name__)
+    return package if name == "evaluation" else getattr(package, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

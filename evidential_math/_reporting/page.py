@@ -65,16 +65,20 @@ def _prose(text: str) -> Markup:
     )
 
 
-def write(
-    template: Path, values: dict[str, Any], folder: Path, **filters: Callable[..., Any]
-) -> None:
-    """Write ``report.html`` from a template that extends ``page.html``."""
+def render(template: Path, values: dict[str, Any], **filters: Callable[..., Any]) -> str:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).with_name("templates")])
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     environment.filters.update(plot=_plot, prose=_prose, **filters)
     with matplotlib.rc_context(STYLE):
-        page = environment.get_template(template.name).render(values)
+        return environment.get_template(template.name).render(values)
+
+
+def write(
+    template: Path, values: dict[str, Any], folder: Path, **filters: Callable[..., Any]
+) -> None:
+    """Write ``report.html`` from a template that extends ``page.html``."""
+    page = render(template, values, **filters)
     with replacing(folder / "report.html") as file:
         file.write(page.encode())

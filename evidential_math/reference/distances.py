@@ -42,6 +42,14 @@ class Comparison:
         """width/reference_width, which is 1 for a faithful prediction."""
         return self.width / self.reference_width
 
+    @property
+    def ratio_of_mean_widths(self) -> Tensor:
+        """One width ratio for all inputs.
+
+        The mean of `width_ratio` is no such summary: one input where the members agree rules it.
+        """
+        return self.width.mean() / self.reference_width.mean()
+
 
 def compare(samples: Any, marginal: Any, *, level: float = 0.95) -> Comparison:
     """Distances, widths and coverage. The arguments are those of `wasserstein1`.

@@ -1,0 +1,75 @@
+"""``evidential evaluate``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ._options import BadInput, Json, Out, folder, load
+
+
+def evaluate(
+    predictions: Annotated[
+        list[Path],
+        typer.Argument(help="A CSV file for each model, with the target and the parameters."),
+    ],
+    family: Annotated[
+        list[str],
+        typer.Option(
+            help="With its columns: dirichlet (concentration_CLASS), beta (concentration1, "
+            "concentration0), nig (gamma, nu, alpha, beta), gamma (concentration, rate), niw "
+            "(loc_A, kappa, df, scale_A_B), categorical (probs_CLASS or logits_CLASS), bernoulli "
+            "(probs), normal (loc, scale) or poisson (rate). Once, or once for each file."
+        ),
+    ],
+    target: Annotated[list[str], typer.Option(help="The column of labels; for niw, each one.")],
+    ood: Annotated[
+        list[Path] | None, typer.Option(help="Predictions on foreign inputs; once for each file.")
+    ] = None,
+    reference: Annotated[
+        Path | None, typer.Option(help="An .npz file of probs, rate or mean, members by rows.")
+    ] = None,
+    level: Annotated[float, typer.Option(help="The probability of the intervals and sets.")] = 0.9,
+    separator: Annotated[str, typer.Option(help="Between cells.")] = ",",
+    decimal: Annotated[str, typer.Option(help="The decimal mark: a point or a comma.")] = ".",
+    encoding: Annotated[str, typer.Option(help="Such as cp1252 or utf-16.")] = "utf-8-sig",
+    out: Out = Path("evidential-results/evaluate"),
+    as_json: Json = False,
+) -> None:
+    """Score a trained model's predictions, from any framework, against held-out labels."""
+    folder(out)
+    families = family * len(predictions) if len(family) == 1 else family
+    for flag, values in ("--family", families), ("--ood", ood):
+        if values and len(values) != len(predictions):
+            raise BadInput(f"got {len(predictions)} files of predictions, and {len(values)} {flag}")
+    separator = separator.replace(r"\t", "\t")
+    if len(separator) != 1 or decimal not in (".", ","):
+        raise BadInput("--separator must be one character, and --decimal a point or a comma")
+    names = [path.stem for path in predictions]
+    names = names if len(set(names)) == len(names) else [str(path) for path in predictions]
+    reading = load("evaluation.reading")
+
+    def read(paths: list[Path]) -> dict[str, Any]:
+        return {
+            name: reading.Sheet(path, kind, target, decimal, sep=separator, encoding=encoding)
+            for name, path, kind in zip(names, paths, families, strict=False)
+        }
+
+    try:
+        sheets, foreign = read(predictions), read(ood or [])
+        models = {name: sheet.prediction() for name, sheet in sheets.items()}
+        first, *others = sheets.values()
+        y = first.labels()
+        if any(x.classes != first.classes or not x.labels().equal(y) for x in others):
+            raise BadInput("the files must have the same labels and classes, in the same order")
+        found = load("evaluation").evaluate(
+            models,
+            y,
+            ood={name: sheet.prediction() for name, sheet in foreign.items()},
+            reference=reference and reading.read_reference(reference),
+            level=level,
+        )
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    found.write(out)
+    load("evaluation.report").announce(found.results, found.conclusion, out, as_json)

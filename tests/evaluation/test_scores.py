@@ -1,0 +1,283 @@
+"""The scores against SciPy, scikit-learn and their definitions, and their errors by simulation."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx  # noqa: PT013
+from scipy import integrate, stats
+from sklearn import metrics
+from torch import distributions as D
+
+import evidential_math as em
+from evidential_math.reference import Reference
+
+N = 40
+
+
+def uniform(low, high, *shape):
+    return low + (high - low) * torch.rand(shape or N, dtype=torch.float64)
+
+
+class Mixed:
+    def __init__(self, members):
+        self.members = members
+
+    def __getattr__(self, name):
+        return lambda *x: np.mean([getattr(m, name)(*x) for m in self.members], 0)
+
+
+def scalar_cases():
+    a, b, c, d = uniform(-1, 1, 3), uniform(1, 3, 3), uniform(1, 3, 3), uniform(1, 3, 3)
+    yield em.NormalInverseGamma(a, b, c, d), stats.t(2 * c, a, (d * (1 + b) / (c * b)).sqrt())
+    yield (
+        em.NormalInverseGamma(a, b, 1e14 * c, 1e14 * d),
+        stats.norm(a, (d * (1 + b) / c / b) ** 0.5),
+    )
+    yield D.Normal(a, b), stats.norm(a, b)
+    yield D.Laplace(a, b), stats.laplace(a, b)
+    yield D.LogNormal(a, b / 4), stats.lognorm(b / 4, scale=a.exp())
+    yield D.Gamma(3 * b, c), stats.gamma(3 * b, scale=1 / c)
+    yield em.Gamma(5 * b, c / 2), stats.nbinom(5 * b, c / (2 + c))
+    yield em.Gamma(b / 20, c / 50), stats.nbinom(b / 20, c / (50 + c))
+    yield em.Gamma(1e17 * b, 1e16 * c), stats.poisson(10 * b / c)
+    yield D.Poisson(4 * b), stats.poisson(4 * b)
+    members = Mixed([stats.norm(a, b), stats.norm(c, d), stats.norm(d, b)])
+    yield (
+        Reference({"mean": torch.stack([a, c, d]), "variance": torch.stack([b, d, b]) ** 2}),
+        members,
+    )
+    yield Reference({"rate": torch.stack([b, 9 * c])}), Mixed([*map(stats.poisson, (b, 9 * c))])
+
+
+@pytest.mark.parametrize("case", range(12))
+def test_numbers_and_counts_match_scipy(case):
+    q, law = list(scalar_cases())[case]
+    counts, y = case in (6, 7, 8, 9, 11), np.array([1.0, 3.0, 14.0])
+    if counts:
+        x = np.arange(3000)[:, None]
+        crps = ((law.cdf(x) - (y <= x)) ** 2).sum(0)
+        low, high = ((law.cdf(x) >= p).argmax(0) for p in (0.1, 0.9))
+    else:
+        t = np.linspace(-8, 8, 4001)[:, None]
+        steps = np.exp(3 * t)  # distances from y
+        both = law.cdf(y - steps) ** 2 + law.sf(y + steps) ** 2
+        crps = integrate.trapezoid(3 * steps * both, t, axis=0)
+        x = np.linspace(-20, 20, 20001)
+        cdfs = law.cdf(x[:, None]).T
+        low, high = (np.array([np.interp(p, cdf, x) for cdf in cdfs]) for p in (0.1, 0.9))
+    expected = {
+        "nll": -np.log(law.pmf(y) if counts else law.pdf(y)).mean(),
+        "error": metrics.root_mean_squared_error(y, law.mean()),
+        "crps": crps.mean(),
+        "coverage": ((low <= y) & (y <= high)).mean(),
+        "width": (high - low).mean(),
+    }
+    scores = em.evaluate(q, y, level=0.8).scores
+    assert {name: scores[name] for name in expected} == approx(expected, rel=2e-5)
+
+
+def test_classes_match_scikit_learn_and_the_definitions():
+    q, foreign = em.Dirichlet(uniform(0.1, 2, 200, 4) ** 3), em.Dirichlet(uniform(0.1, 3, 70, 4))
+    y = torch.randint(4, (200,))
+    p, right = q.mean.numpy(), (q.mean.argmax(1) == y).numpy()
+    bins = np.digitize(p.max(1), np.linspace(0, 1, 16))
+    sets = [np.argsort(-row)[: np.searchsorted(np.sort(row)[::-1].cumsum(), 0.9) + 1] for row in p]
+    wrong = ~right[np.argsort(stats.entropy(p, axis=1))]
+
+    def auroc(measure):
+        return metrics.roc_auc_score(
+            [0] * 200 + [1] * 70, torch.cat([measure(q), measure(foreign)])
+        )
+
+    found = em.evaluate(q, y, ood=foreign)
+    assert found.scores == approx(
+        {
+            "nll": metrics.log_loss(y, p),
+            "error": metrics.zero_one_loss(y, p.argmax(1)),
+            "brier": ((p - np.eye(4)[y]) ** 2).sum(1).mean(),
+            "coverage": np.mean(
+                [label in chosen for label, chosen in zip(y.numpy(), sets, strict=True)]
+            ),
+            "width": np.mean([*map(len, sets)]),
+            "calibration_error": sum(abs((right - p.max(1))[bins == b].sum()) for b in range(17))
+            / 200,
+            "aurc": np.mean([wrong[:k].mean() for k in range(1, 201)]),
+            "ood_auroc": auroc(em.measures.mutual_information),
+            "ood_auroc_total": auroc(em.measures.total_entropy),
+        }
+    )
+    assert found.standard_errors["error"] == approx(stats.sem(right))
+
+
+def test_binary_labels_are_two_classes():
+    a, y = uniform(1, 9, N, 2), torch.rand(N) < 0.5
+    scores = em.evaluate(em.Dirichlet(a), y).scores
+    p = a[:, 1] / a.sum(1)
+    for q in em.Beta(a[:, 1], a[:, 0]), D.Bernoulli(p), Reference({"probs": torch.stack([p, p])}):
+        assert em.evaluate(q, y).scores == approx(scores)
+
+
+def test_an_ensemble_of_classifiers_has_its_mutual_information():
+    own, foreign = (torch.randn(5, N, 3).double().mul(s).softmax(-1) for s in (1, 1.3))
+    both = torch.cat([own, foreign], 1)
+    information = stats.entropy(both.mean(0), axis=-1) - stats.entropy(both, axis=-1).mean(0)
+    found = em.evaluate(Reference({"probs": own}), [0] * N, ood=Reference({"probs": foreign}))
+    assert found.scores["ood_auroc"] == approx(
+        metrics.roc_auc_score([0] * N + [1] * N, information)
+    )
+
+
+def test_vectors_have_a_joint_nll_and_marginal_intervals():
+    scale, y = np.array([[2.0, 1.0], [1.0, 5.0]]), uniform(-3, 3, N, 2)
+    q = em.NormalInverseWishart(0 * y, 1.0, 5.0, scale)
+    scores = em.evaluate(q, y, ood=em.NormalInverseWishart(0 * y, 0.01, 5.0, scale)).scores
+    assert scores["nll"] == approx(-stats.multivariate_t([0, 0], scale / 2, 4).logpdf(y).mean())
+    assert scores["width"] == approx(2 * stats.t(4, 0, np.sqrt([1, 2.5])).ppf(0.95).mean())
+    assert scores["ood_auroc"] == 1
+    samples = {"mean": 0 * y, "variance": np.diag(scale) + 0 * y.numpy(), "covariance": scale}
+    samples = {
+        k: torch.as_tensor(x).expand(2, N, *[2] * (1 + (k[0] == "c"))) for k, x in samples.items()
+    }
+    gaussian = em.evaluate(D.MultivariateNormal(0 * y, torch.tensor(scale)), y).scores
+    assert em.evaluate(Reference(samples), y).scores == approx(gaussian, rel=1e-5)
+
+
+def test_a_users_family():
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+    exec(re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)[0], manual := {})
+    loc, scale, y = uniform(-1, 1), uniform(1, 2), uniform(-3, 3)
+    q, foreign = (manual["NormalMean"](loc, s) for s in (scale, scale + 2))
+    expected = em.evaluate(D.Normal(loc, (1 + scale**2).sqrt()), y).scores
+    scores = em.evaluate(q, y, ood=foreign).scores
+    assert scores == approx(expected | {"ood_auroc": 1, "ood_auroc_total": 1})
+
+
+@pytest.mark.parametrize("family", ["Dirichlet", "Beta", "Gamma", "NormalInverseGamma"])
+def test_faithfulness_matches_compare(family):
+    shapes = {"Dirichlet": [(N, 3)], "NormalInverseGamma": [(N,)] * 4}.get(family, [(N,)] * 2)
+    q = getattr(em, family)(*(uniform(2, 30, *shape) for shape in shapes))
+    name, marginal = next(iter(q.marginals().items()))
+    reference = Reference({name: marginal.sample((60,))})
+    compared = em.reference.compare(reference.samples[name], marginal, level=0.9)
+    assert compared.ratio_of_mean_widths == approx(1, abs=0.15)
+    ours, theirs = compared.width, compared.reference_width
+    if family == "Dirichlet":
+        likeliest = reference.samples[name].mean(0).argmax(1, keepdim=True)
+        ours, theirs = (x.gather(1, likeliest)[:, 0] for x in (ours, theirs))
+    found = em.evaluate(q, [1] * N, reference=reference)
+    assert found.scores["width_ratio"] == approx(float(ours.mean() / theirs.mean()))
+    assert found.scores["rank_agreement"] == approx(stats.spearmanr(ours, theirs).statistic)
+    assert "reference's, within 25%" in found.conclusion
+
+
+def test_standard_errors_match_the_spread_over_data_sets():
+    runs, n = [], 200
+    for _ in range(100):
+        scale = uniform(0.5, 2, n)
+        q, y = em.NormalInverseGamma(0.0, 2.0, 4.0, scale), scale.sqrt() * torch.randn(n)
+        # The members move together at all inputs, as retrained networks do.
+        samples = uniform(0.5, 1, n) * scale * (torch.randn(60, 1) + torch.randn(60, n))
+        found = em.evaluate(
+            {"a": q, "b": D.Normal(0.0, scale)},
+            y,
+            ood={"a": em.NormalInverseGamma(0.0, 2.0, 4.0, uniform(1, 2.5, 100))},
+            reference=Reference({"mean": samples}),
+        )
+        pairs = [(x, found.standard_errors["a"][name]) for name, x in found.scores["a"].items()]
+        runs.append([*pairs, found.difference("b", "a")])
+    values, errors = np.transpose(runs)
+    # A deviation from 100 runs is itself uncertain by 7%.
+    assert np.sqrt((errors**2).mean(1)) / values.std(1) == approx(1, abs=0.25)
+
+
+def test_copies_along_other_axes_add_no_certainty():
+    loc, y = uniform(-1, 1, N, 1), uniform(-1, 1, N, 1)
+    once, copied = (em.evaluate(D.Normal(loc.expand(N, k), 1.0), y.expand(N, k)) for k in (1, 9))
+    assert copied.standard_errors["crps"] == approx(once.standard_errors["crps"])
+    assert copied.scores["aurc"] == approx(copied.scores["error"] ** 2)  # all uncertainties tie
+
+
+def test_a_mask_hides_bad_labels_and_predictions():
+    logits, y, mask = torch.randn(N, 3), torch.randint(3, (N,)), torch.arange(N) > 4
+    expected = em.evaluate(D.Categorical(logits=logits[mask]), y[mask]).scores
+    logits[0], y[1] = torch.nan, -100
+    q = D.Categorical(logits=logits, validate_args=False)
+    assert em.evaluate(q, y, mask=mask).scores == approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["classes", "counts", "numbers"])
+def test_the_conclusion_tells_a_true_model_from_an_overconfident_one(kind):
+    x = uniform(0.2, 4, 3000)
+    true, sure = {
+        "classes": (D.Bernoulli(logits=x), D.Bernoulli(logits=4 * x)),
+        "counts": (D.NegativeBinomial(x, 0.8), D.Poisson(4 * x)),
+        "numbers": (D.Normal(0, x), D.Normal(0, x / 2)),
+    }[kind]
+    found = em.evaluate({"true": true, "sure": sure}, true.sample())
+    questions, advice = found.conclusion.split("What to do")
+    assert "prefer “true”" in advice
+    assert "“sure”: Calibrate it" in advice
+    assert "“true”: Calibrate it" not in advice
+    assert "Not tested" in questions.split("θ faithful?")[1]
+
+
+def test_no_difference_is_claimed_within_the_error():
+    y = torch.randn(500)
+    y = torch.cat([y, -y])
+    found = em.evaluate({"a": D.Normal(0 * y + 0.1, 1), "b": D.Normal(0 * y - 0.11, 1)}, y)
+    assert found.difference("a", "b")[0] < 0 < found.difference("b", "a")[0]
+    assert "cannot be told from" in found.conclusion
+    assert "prefer" not in found.conclusion
+
+
+def test_cautions(tmp_path):
+    found = em.evaluate(em.NormalInverseGamma(0.0, 1.0, 0.3, 1.0), 2.0)
+    assert "so few rows (1)" in found.cautions[0]
+    assert "infinite crps" in found.cautions[1]
+    assert "too few rows to say" in found.conclusion
+    found.write(tmp_path)
+    stored = json.loads((tmp_path / "results.json").read_text())
+    assert stored["models"]["model"]["scores"]["crps"] == "inf"
+
+
+NORMAL, CLASSES = D.Normal(torch.zeros(3), 1.0), em.Dirichlet(torch.ones(3, 2))
+BROKEN = D.Normal(torch.tensor([0, torch.nan, 0]), 1.0, validate_args=False)
+
+
+@pytest.mark.parametrize(
+    ("q", "y", "options", "message"),
+    [
+        (NORMAL, torch.zeros(3, 1), {}, r"y must have the shape \[3\]"),
+        (NORMAL, [0, np.nan, 0], {}, r"y must be finite, got nan at index \[1\]"),
+        ({"a": BROKEN}, [0, 0, 0], {}, r"q\['a'\] is NaN or infinite at index \[1\]"),
+        (NORMAL, [0, 0, 0], {"ood": BROKEN}, "ood is NaN"),
+        (CLASSES, [0, 1, 2], {}, "class label from 0 to 1, got 2"),
+        (CLASSES, ["a", "b", "a"], {}, "y must hold numbers"),
+        (D.Poisson(torch.ones(3)), [0, 0.5, 1], {}, "must be a count"),
+        (torch.zeros(3, 2), [0, 0, 0], {}, "for logits"),
+        (D.Geometric(torch.ones(3) / 2), [0, 0, 0], {}, "Geometric needs cdf"),
+        ({}, [0], {}, "no model"),
+        ({"a": NORMAL, "b": CLASSES}, [0, 0, 0], {}, "predicts 2 classes"),
+        (NORMAL, [0, 0, 0], {"ood": CLASSES}, "ood predicts 2 classes"),
+        ({"a": NORMAL}, [0, 0, 0], {"ood": NORMAL}, "ood must be a dict"),
+        (NORMAL, [0, 0, 0], {"level": 90}, "level must be"),
+        (NORMAL, [0, 0, 0], {"mask": [1, 0, 1]}, "mask must be boolean"),
+        (NORMAL, [0, 0, 0], {"mask": [False] * 3}, "keeps none"),
+        (NORMAL, [0, 0, 0], {"reference": Reference({"mean": torch.ones(5, 4)})}, "at the inputs"),
+        (NORMAL, [0, 0, 0], {"reference": Reference({"rate": torch.ones(5, 3)})}, "hold 'mean'"),
+    ],
+)
+def test_bad_input(q, y, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        em.evaluate(q, y, **options)
+
+
+def test_importing_the_library_does_not_load_the_evaluation():
+    code = "import sys, evidential_math; sys.exit(bool({'scipy', 'rich'} & sys.modules.keys()))"
+    subprocess.run([sys.executable, "-c", code], check=True)
