@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from rich.console import Console, RenderableType
 from rich.progress import track
+from rich.status import Status
 
 from . import results
 
@@ -14,6 +15,11 @@ T = TypeVar("T")
 
 def progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
     return track(items, label, total, console=Console(stderr=True))
+
+
+def working(label: str) -> Status:
+    """A spinner, for work that has no steps to count. It shows only on a terminal."""
+    return Console(stderr=True).status(label)
 
 
 def announce(

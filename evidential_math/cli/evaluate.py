@@ -56,19 +56,20 @@ def evaluate(
         }
 
     try:
-        sheets, foreign = read(predictions), read(ood or [])
-        models = {name: sheet.prediction() for name, sheet in sheets.items()}
-        first, *others = sheets.values()
-        y = first.labels()
-        if any(x.classes != first.classes or not x.labels().equal(y) for x in others):
-            raise BadInput("the files must have the same labels and classes, in the same order")
-        found = load("evaluation").evaluate(
-            models,
-            y,
-            ood={name: sheet.prediction() for name, sheet in foreign.items()},
-            reference=reference and reading.read_reference(reference),
-            level=level,
-        )
+        with load("_reporting.console").working("Reading and scoring"):
+            sheets, foreign = read(predictions), read(ood or [])
+            models = {name: sheet.prediction() for name, sheet in sheets.items()}
+            first, *others = sheets.values()
+            y = first.labels()
+            if any(x.classes != first.classes or not x.labels().equal(y) for x in others):
+                raise BadInput("the files must have the same labels and classes, in one order")
+            found = load("evaluation").evaluate(
+                models,
+                y,
+                ood={name: sheet.prediction() for name, sheet in foreign.items()},
+                reference=reference and reading.read_reference(reference),
+                level=level,
+            )
     except ValueError as error:
         raise BadInput(str(error)) from None
     found.write(out)

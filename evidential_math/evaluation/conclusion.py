@@ -11,6 +11,12 @@ FEWEST_ROWS = 30  # for the normal approximation behind a standard error
 FEWEST_MEMBERS = 30
 _FAITHFUL = 0.75, 1.25  # the width ratios that count as the right size, as in the table's audit
 _HARMLESS = 0.01  # a gap in coverage or calibration that is not worth mending
+_ADVICE = {
+    True: "Its epistemic uncertainty has the right size on average, for inputs like these.",
+    False: "Do not read its epistemic uncertainty as a size: take that from the reference, or "
+    "from em.reference.distil.",
+    None: "To judge its epistemic uncertainty, give the reference more members or rows.",
+}
 Section = tuple[str, list[str]]
 
 
@@ -38,10 +44,10 @@ def _labels(model: Scored, sets: str, level: float) -> tuple[str, bool]:
     """What the labels say, and whether the predictive needs mending."""
     gap, error = model.checks["coverage"]
     side = _sign(gap, error)
-    verdict = ("too few", "which is within the error", "more than needed")[side + 1]
+    verdict = ("fewer than", "within the error of", "more than")[side + 1]
     text = (
-        f"Its {100 * level:g}% {sets} hold {model.scores['coverage'].value:.1%} of the labels and "
-        f"promise {model.promised:.1%}, {verdict} (± {100 * error:.2g} points). "
+        f"Its {100 * level:g}% {sets} hold {model.scores['coverage'].value:.1%} ± {error:.1%} of "
+        f"the labels, {verdict} the {model.promised:.1%} that it expects. "
     )
     excess, error = model.checks["calibration"]
     miscalibrated = _sign(excess, error) > 0
@@ -127,8 +133,8 @@ def conclude(
         steps = [
             f"Calibrate it with em.calibrate, on held-out rows, before you use its {sets}."
             if mend
-            else f"These rows show no gap of over a point in its {sets}: use them on data like "
-            "this, or em.calibrate for a guarantee."
+            else f"These rows show no fault in its {sets} that is worth mending. Use them on data "
+            "like this, or em.calibrate for a guarantee."
         ]
         if "ood_auroc_total" in model.scores and foreign >= FEWEST_ROWS:
             text, detects = _detection(model)
@@ -153,14 +159,6 @@ def conclude(
         )
     sections = [(first, labels), ("Does it notice foreign inputs?", detection), (second, faithful)]
     return [section for section in sections if section[1]] + [("What to do", advice)]
-
-
-_ADVICE = {
-    True: "Its epistemic uncertainty has the right size on average, for inputs like these.",
-    False: "Do not read its epistemic uncertainty as a size: take that from the reference, or "
-    "from em.reference.distil.",
-    None: "To judge its epistemic uncertainty, give the reference more members or rows.",
-}
 
 
 def cautions(models: dict[str, Scored], rows: int, foreign: int, members: int) -> Iterator[str]:

@@ -202,7 +202,7 @@ class Prediction:
     def _elements(self, x: Tensor) -> Array:
         return array(x).ravel()[self.index]
 
-    def _require(self, valid: Array) -> None:
+    def _require(self, valid: Any) -> None:
         if not valid.all():
             place = [int(i) for i in np.unravel_index(self.index[valid.argmin()], self.shape)]
             raise ValueError(

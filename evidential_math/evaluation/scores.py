@@ -53,7 +53,8 @@ def against_labels(prediction: Prediction, y: Array, level: float) -> Scored:
         loss, prediction.total_uncertainty(), rows
     )
     gain = mean(loss, rows) - found.scores["aurc"]
-    found.checks["selection"] = gain.value if abs(gain.value) > 1e-9 * risks[-1] else 0, gain.error
+    rounding = 1e-9 * risks[-1]  # all that is left of both if every uncertainty is the same
+    found.checks["selection"] = gain.value, max(gain.error, rounding)
     kept = np.unique(np.ceil(np.arange(1, _POINTS + 1) * len(y) / _POINTS).astype(int))
     found.curves["risk"] = (kept / len(y)).tolist(), risks[kept - 1].tolist()
     return found

@@ -15,6 +15,8 @@ from sklearn import metrics
 from torch import distributions as D
 
 import evidential_math as em
+from evidential_math.evaluation.predictions import Prediction
+from evidential_math.evaluation.scores import add_detection, add_faithfulness, against_labels
 from evidential_math.reference import Reference
 
 N = 40
@@ -174,26 +176,39 @@ def test_faithfulness_matches_compare(family):
     assert found.scores["width_ratio"] == approx(float(ours.mean() / theirs.mean()))
     assert found.scores["rank_agreement"] == approx(stats.spearmanr(ours, theirs).statistic)
     assert "reference's, within 25%" in found.conclusion
+    narrow = Reference({name: (reference.samples[name] + marginal.mean) / 2})
+    assert "too wide" in em.evaluate(q, [1] * N, reference=narrow).conclusion
 
 
 def test_standard_errors_match_the_spread_over_data_sets():
     runs, n = [], 200
-    for _ in range(100):
+    for _ in range(300):  # without the report around the scores, which would double the time
         scale = uniform(0.5, 2, n)
         q, y = em.NormalInverseGamma(0.0, 2.0, 4.0, scale), scale.sqrt() * torch.randn(n)
         # The members move together at all inputs, as retrained networks do.
         samples = uniform(0.5, 1, n) * scale * (torch.randn(60, 1) + torch.randn(60, n))
-        found = em.evaluate(
-            {"a": q, "b": D.Normal(0.0, scale)},
-            y,
-            ood={"a": em.NormalInverseGamma(0.0, 2.0, 4.0, uniform(1, 2.5, 100))},
-            reference=Reference({"mean": samples}),
-        )
-        pairs = [(x, found.standard_errors["a"][name]) for name, x in found.scores["a"].items()]
-        runs.append([*pairs, found.difference("b", "a")])
+        foreign = em.NormalInverseGamma(0.0, 2.0, 4.0, uniform(1, 2.5, 100))
+        found = against_labels(own := Prediction(q), own.labels(y), 0.9)
+        add_detection(found, own, Prediction(foreign))
+        add_faithfulness(found, own, Reference({"mean": samples}), 0.9)
+        runs.append([(x.value, x.error) for x in found.scores.values()])
     values, errors = np.transpose(runs)
-    # A deviation from 100 runs is itself uncertain by 7%.
+    # A deviation from 300 runs is itself uncertain by 4%.
     assert np.sqrt((errors**2).mean(1)) / values.std(1) == approx(1, abs=0.25)
+
+
+def test_differences_are_paired():
+    y, loc = uniform(-3, 3), uniform(-1, 1)
+    found = em.evaluate({"a": D.Normal(loc, 1.0), "b": D.Normal(loc, 1.1)}, y)
+    gaps = stats.norm(loc, 1.1).logpdf(y) - stats.norm(loc, 1).logpdf(y)
+    assert found.difference("a", "b") == approx((gaps.mean(), stats.sem(gaps)))
+
+
+def test_the_calibration_error_of_numbers_is_a_mean_gap_in_coverage():
+    y, levels = uniform(-3, 3).numpy(), np.linspace(0.05, 0.95, 19)
+    real = [np.mean(abs(y) <= stats.norm.interval(level)[1]) for level in levels]
+    found = em.evaluate(D.Normal(torch.zeros(N), 1.0), y)
+    assert found.scores["calibration_error"] == approx(abs(real - levels).mean())
 
 
 def test_copies_along_other_axes_add_no_certainty():
