@@ -23,10 +23,16 @@ def write_archive(
     """Write the file whole or not at all."""
     arrays: Any = {name: x.numpy(force=True) for name, x in tensors.items()}
     arrays[_ABOUT] = np.frombuffer(
-        json.dumps({"format_version": version} | about).encode(), np.uint8
+        json.dumps({"format_version": version} | about, default=_python_number).encode(), np.uint8
     )
     with replacing(Path(path)) as file:
         np.savez(file, **arrays)
+
+
+def _python_number(value: object) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"metadata must be what JSON can hold, got a {type(value).__name__}")
+    return value.item()
 
 
 def read_archive(
