@@ -12,6 +12,9 @@ if not torch.cuda.is_available():
 import evidential_math as em
 from evidential_math import cli
 
+# Processes that train together talk over the loopback interface alone.
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 BACKENDS = [
     pytest.param((device, name), marks=[pytest.mark.gpu] * (device == "cuda"))

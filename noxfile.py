@@ -54,6 +54,13 @@ def versions(session: nox.Session, which: str) -> None:
     session.run("pytest", "-q", "-n", "auto", *session.posargs, env={"OMP_NUM_THREADS": "1"})
 
 
+@nox.session(venv_backend="venv")
+def stacks(session: nox.Session) -> None:
+    """Run models that return q under ONNX Runtime, Lightning and Hugging Face's `Trainer`."""
+    session.install("--quiet", "--no-compile", "-c", "constraints.txt", "-e", ".[stacks]", "pytest")
+    session.run("pytest", "-q", "tests/stacks/third_party.py", *session.posargs)
+
+
 @nox.session
 def mutants(session: nox.Session) -> None:
     """Plant known errors in the library, and require the verification to catch each."""

@@ -3,6 +3,7 @@
 from . import kernels, measures, methods, nn, reference, regularizers
 from .censoring import censored_loss
 from .families.base import Family
+from .families.batched import cat, stack
 from .families.beta import Beta
 from .families.dirichlet import Dirichlet
 from .families.gamma import Gamma
@@ -20,6 +21,7 @@ __all__ = [
     "Gamma",
     "NormalInverseGamma",
     "NormalInverseWishart",
+    "cat",
     "censored_loss",
     "implied_optimum",
     "inner_loss",
@@ -30,4 +32,5 @@ __all__ = [
     "outer_loss",
     "reference",
     "regularizers",
+    "stack",
 ]

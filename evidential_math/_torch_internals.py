@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -60,6 +61,59 @@ def constant_when_compiled(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the second that its import takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def register_pytree(
+    cls: type,
+    name: str,
+    flatten: Callable[[Any], tuple[list[Any], Any]],
+    unflatten: Callable[[list[Any], Any], Any],
+    dumps: Callable[[Any], str],
+    loads: Callable[[str], Any],
+) -> None:
+    """Make a class a node of pytrees, unless it is one already.
+
+    ``flatten`` gives the leaves and a context. The class must also have the leaves as its attribute
+    ``_pytree_leaves``, since `torch.export` writes code that reads each input by its key. A saved
+    program holds ``name`` for the class, and ``dumps`` of the context.
+    """
+
+    def without_keys(node: Any) -> tuple[list[Any], Any]:
+        leaves, context = flatten(node)
+        return [leaves], context
+
+    def with_keys(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        leaves, context = flatten(node)
+        return [(_pytree.GetAttrKey("_pytree_leaves"), leaves)], context
+
+    if cls not in _pytree.SUPPORTED_NODES:
+        _pytree.register_pytree_node(
+            cls,
+            without_keys,
+            lambda children, context: unflatten(next(iter(children)), context),
+            serialized_type_name=name,
+            to_dumpable_context=dumps,
+            from_dumpable_context=loads,
+            flatten_with_keys_fn=with_keys,
+        )
+
+
+def show_tensors_to_ddp(cls: type) -> None:
+    """Let `DistributedDataParallel` find the tensors of a pytree class in a model's output.
+
+    With ``find_unused_parameters`` it searches lists, dicts and dataclasses but no other pytree,
+    and has no hook for more. Posing as a dataclass would break the code that rebuilds one from its
+    fields, such as FSDP's, so this wraps the search. Every other object is searched as before.
+    """
+    ddp = torch.nn.parallel.distributed
+    search = ddp._find_tensors
+
+    def find_tensors(output: Any) -> Any:
+        if isinstance(output, cls):
+            return [x for x in tree_leaves(output) if isinstance(x, Tensor)]
+        return search(output)
+
+    ddp._find_tensors = find_tensors  # type: ignore[assignment]
 
 
 def openmp_entry() -> Any:

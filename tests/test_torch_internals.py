@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree
 
 from evidential_math import _torch_internals as internals
 
@@ -120,3 +122,26 @@ def test_a_dispatch_mode_sees_operations_unless_it_is_set_aside():
         with internals.without_dispatch_modes():
             torch.cat([X])
     assert seen == [2, 2]
+
+
+class Pair:
+    def __init__(self, leaves, label):
+        self._pytree_leaves, self.label = leaves, label
+
+
+def test_a_registered_class_is_a_pytree_with_keys_that_can_be_saved_and_that_ddp_searches():
+    for name in "Pair", "ignored, as the class is registered":
+        internals.register_pytree(Pair, name, lambda x: (x._pytree_leaves, x.label), Pair, str, int)
+    pair = Pair([X, 2 * X], 7)
+    keyed, structure = _pytree.tree_flatten_with_path(pair)
+    assert all(_pytree.key_get(pair, path) is leaf for path, leaf in keyed)
+    saved = _pytree.treespec_dumps(structure)
+    assert '"Pair"' in saved
+    assert vars(_pytree.treespec_loads(saved).unflatten([1, 2])) == vars(Pair([1, 2], 7))
+
+    ddp = torch.nn.parallel.distributed
+    with mock.patch.object(ddp, "_find_tensors", ddp._find_tensors):
+        # Once torch finds all three itself, `show_tensors_to_ddp` can go.
+        assert len(list(ddp._find_tensors({"a": [X, pair]}))) == 1
+        internals.show_tensors_to_ddp(Pair)
+        assert len(list(ddp._find_tensors({"a": [X, pair]}))) == 3

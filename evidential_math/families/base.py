@@ -10,6 +10,7 @@ from torch.distributions import Distribution, constraints
 from .. import _checks
 from .._devices import placed
 from . import fallbacks
+from .batched import Batched
 from .chart import Chart, ConstraintChart, Observations
 from .scalar import Scalar
 
@@ -25,7 +26,7 @@ class Missing(NotImplementedError, TypeError):
         super().__init__(f"{family.__name__} needs the method {method}" if method else family)
 
 
-class Family(Distribution):
+class Family(Batched):
     """A distribution q(θ) over the parameters θ of a likelihood p(y | θ).
 
     To write a new family, subclass this as you would `torch.distributions.Distribution` and

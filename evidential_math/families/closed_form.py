@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints, register_kl
 
 from .. import _checks
-from .._devices import placed, widest
+from .._devices import placed, wide, widest
 from ..kernels.evaluate import Input, Term, Weight, evaluate, evaluate_sum
 from ..special.formula import Formula
 from .base import Base, Family, Position
@@ -49,6 +49,15 @@ def broadcast(shapes: dict[str, Sequence[int]]) -> torch.Size:
 def replaced(x: Tensor, kept: Tensor, other: float = 2.0) -> Tensor:
     """A parameter, with another value in the elements of the batch that are not kept."""
     return torch.where(kept.reshape(kept.shape + (1,) * (x.dim() - kept.dim())), x, other)
+
+
+def stretched(x: Input, factor: Tensor, power: int = 1) -> Input:
+    """x·|factor|^power for a positive parameter, which no saturation takes out of range."""
+    raw = wide(x.raw)
+    if x.link == "identity":
+        return Input((raw * factor.abs() ** power).to(x.raw.dtype), "identity")
+    log = Input(raw, x.link).positive().log() + power * factor.abs().log()
+    return Input(log.to(x.raw.dtype), "exp")
 
 
 class ClosedFormFamily(Family):
@@ -190,6 +199,21 @@ class ClosedFormFamily(Family):
         if self._validate_args:
             self._check_target(y, name)
         return self._encode(y)
+
+    def _units(self, scale: Any, shift: Any) -> list[Tensor]:
+        """The s and m of a map y → sy + m, checked, and in the widest dtype."""
+        device = self._like().device
+        s, m = (placed(x, device, widest(device)) for x in (scale, shift))
+        batch = self.batch_shape + self.observation_shape
+        shape = broadcast({"scale": s.shape, "shift": m.shape, "the targets": batch})
+        if shape[len(shape) - len(self.observation_shape) :] != self.observation_shape:
+            shapes = f"{list(s.shape)} and {list(m.shape)}"
+            raise ValueError(f"scale and shift must fit targets {list(batch)}, got {shapes}")
+        if self._validate_args:
+            with _checks.together(s):
+                _checks.require("scale", s, s.isfinite() & (s != 0), "finite and not 0")
+                _checks.require_finite("shift", m)
+        return [s, m]
 
     def _point(self, value: Any) -> Tensor:
         """A value of θ, checked."""

@@ -24,7 +24,7 @@ class CategoricalHead(Head):
         super().__init__(in_features, require_size("classes", classes, 2), dim)
 
     def forward(self, features: Tensor) -> distributions.Categorical:
-        return distributions.Categorical(logits=self._raw(features), validate_args=False)
+        return likelihoods.Categorical(logits=self._raw(features), validate_args=False)
 
 
 class BernoulliHead(ScalarHead):

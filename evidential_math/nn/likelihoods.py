@@ -11,8 +11,10 @@ from torch import Tensor, distributions
 from torch.nn.functional import logsigmoid
 
 from .._devices import placed
+from ..families.batched import Batched
 from ..families.closed_form import broadcast
 from ..kernels.evaluate import Input, evaluate
+from ..special.formula import Formula
 from . import formulas
 
 
@@ -28,7 +30,11 @@ def _expanded(x: Input, shape: Sequence[int]) -> Input:
     return Input(x.raw.expand(shape), x.link)
 
 
-class Bernoulli(distributions.Bernoulli):
+class Categorical(Batched, distributions.Categorical):
+    """torch's own, whose logits lose nothing."""
+
+
+class Bernoulli(Batched, distributions.Bernoulli):
     """Takes integer and boolean labels too, as `Beta` does."""
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -36,14 +42,17 @@ class Bernoulli(distributions.Bernoulli):
         return y * logsigmoid(self.logits) + (1 - y) * logsigmoid(-self.logits)
 
 
-class Normal(distributions.Normal):
+class Normal(Batched, distributions.Normal):
     """``spread`` is the variance, or with ``is_scale`` its square root."""
 
     def __init__(self, loc: Tensor, spread: Input, is_scale: bool) -> None:
         scale = spread.value() if is_scale else spread.positive().sqrt().value
         super().__init__(loc, scale, validate_args=False)
         self._inputs, self._is_scale = (Input(loc), spread), is_scale
-        self._nll = formulas.normal_scale_nll if is_scale else formulas.normal_nll
+
+    @property
+    def _nll(self) -> Formula:
+        return formulas.normal_scale_nll if self._is_scale else formulas.normal_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         loc, spread = (_expanded(x, batch_shape) for x in self._inputs)
@@ -53,10 +62,12 @@ class Normal(distributions.Normal):
         return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.loc))])
 
 
-class Poisson(distributions.Poisson):
+class Poisson(Batched, distributions.Poisson):
+    _nll = formulas.poisson_nll
+
     def __init__(self, rate: Input) -> None:
         super().__init__(rate.value(), validate_args=False)
-        self._inputs, self._nll = (rate,), formulas.poisson_nll
+        self._inputs = (rate,)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         return type(self)(_expanded(self._inputs[0], batch_shape))
@@ -65,7 +76,7 @@ class Poisson(distributions.Poisson):
         return -evaluate(self._nll, [*self._inputs, Input(_observed(value, self.rate))])
 
 
-class MultivariateNormal(distributions.MultivariateNormal):
+class MultivariateNormal(Batched, distributions.MultivariateNormal):
     """N(loc, U·diag(variances)·Uᵀ), for a lower triangular U with ones on its diagonal."""
 
     def __init__(self, loc: Tensor, unit_tril: Tensor, variances: Input) -> None:

@@ -12,7 +12,7 @@ from ... import _checks
 from ...kernels.evaluate import Input, evaluate
 from ...special.scaled import over_excess
 from .. import intervals
-from ..closed_form import ClosedFormFamily
+from ..closed_form import ClosedFormFamily, stretched
 from ..fitting import as_samples, centred
 from ..gamma import Gamma
 from ..gamma.inverse import InverseGamma
@@ -146,6 +146,23 @@ class NormalInverseGamma(ClosedFormFamily):
         ½Σ(y − ȳ)² + ½nν(ȳ − γ)²/(ν + n).
         """
         return self._updated(self._observed(observations, "observations", skip=1))
+
+    def rescale(self, scale: Any, shift: Any = 0.0) -> Self:
+        """The same belief about the targets sy + m: γ becomes sγ + m, and β becomes s²β.
+
+        It takes a model of standardised targets back to their units. The result has q's dtype.
+
+        Args:
+            scale: s ≠ 0, such as the targets' standard deviation. It broadcasts with the batch.
+            shift: m, such as their mean.
+
+        >>> NormalInverseGamma(0.5, 2.0, 3.0, 1.5).rescale(10.0, 100.0)
+        NormalInverseGamma(gamma: 105.0, nu: 2.0, alpha: 3.0, beta: 150.0)
+        """
+        s, m = self._units(scale, shift)
+        gamma, nu, alpha, beta = self._inputs
+        location = Input((s * gamma.raw.to(s.dtype) + m).to(gamma.raw.dtype))
+        return self._from_inputs([location, nu, alpha, stretched(beta, s, 2)], self._validate_args)
 
     def marginals(self) -> dict[str, Scalar]:
         """The laws of μ and of σ².

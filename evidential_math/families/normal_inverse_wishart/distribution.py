@@ -78,6 +78,7 @@ class NormalInverseWishart(ClosedFormFamily):
     support = _MeanAndCovariance()
     _formulas = formulas
     _elementwise = False
+    float64_attributes = "_kappa", "_alpha", "_factor"
     _observes, _chart = "vectors", VectorChart
 
     def __init__(
@@ -306,6 +307,27 @@ class NormalInverseWishart(ClosedFormFamily):
             self._factor.expand(rows.shape[:-2]).updated(rows),
             self._validate_args,
         )
+
+    def rescale(self, scale: Any, shift: Any = 0.0) -> Self:
+        """The same belief about the targets Sy + b, for S = diag(s): m → Sm + b and Ψ → SΨS.
+
+        It takes a model of standardised targets back to their units. The result has q's dtype.
+
+        Args:
+            scale: s, without zeros, such as each target's standard deviation. It is a number, or
+                has shape [..., D].
+            shift: b, such as each target's mean.
+
+        >>> q = NormalInverseWishart([0.3, -0.2], 2.0, 7.0, [[2.0, 0.5], [0.5, 1.0]])
+        >>> q.rescale([1.0, 10.0], [0.0, 50.0]).scale
+        tensor([[  2.,   5.],
+                [  5., 100.]])
+        """
+        s, b = self._units(scale, shift)
+        loc = self._rounded(s * wide(self.loc) + b)
+        factor = self._factor.rescaled(s.expand(loc.shape))
+        held = loc, self._kappa, self._alpha, factor
+        return self.__new__(type(self))._store(*held, self._validate_args)
 
     def marginals(self) -> dict[str, Scalar]:
         """The laws of each μᵢ and of each Σᵢᵢ, with the batch shape [..., D].

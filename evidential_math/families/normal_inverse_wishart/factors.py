@@ -11,6 +11,7 @@ from ..._devices import wide
 from ...kernels.evaluate import Input
 from ...special import scaled
 from ...special.scaled import Scaled
+from ..closed_form import stretched
 
 
 def unsqueezed(x: Scaled, dim: int = -1) -> Scaled:
@@ -80,6 +81,12 @@ class Factor(NamedTuple):
         unit = self.unit.expand(*batch_shape, size, size)
         matrix = None if self.matrix is None else self.matrix.expand_as(unit)
         return Factor(unit, Input(raw.expand(*batch_shape, size), link), matrix)
+
+    def rescaled(self, s: Tensor) -> "Factor":
+        """The factor of diag(s)·Ψ·diag(s), for s of shape [..., D]."""
+        rows, columns = s.unsqueeze(-1), s.unsqueeze(-2)
+        matrix = None if self.matrix is None else self.matrix * (rows * columns)
+        return Factor(self.unit * (rows / columns), stretched(self.diagonal, s), matrix)
 
     def tril(self, multiple: Scaled | None = None) -> Tensor:
         """The Cholesky factor of Ψ, or of Ψ times a positive number for each matrix."""

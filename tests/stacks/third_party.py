@@ -1,0 +1,54 @@
+"""ONNX Runtime, Lightning and Hugging Face's `Trainer`, for the nox session ``stacks``.
+
+The manual's blocks that need them are marked ``python3``, which `test_docs.py` passes over.
+"""
+
+import re
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+
+import evidential_math as em
+
+# They advise on data loaders, and use names of torch's that it deprecates.
+pytestmark = pytest.mark.filterwarnings("default")
+
+
+def test_the_manual_s_examples_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/stacks.md").read_text("utf-8")
+    first = re.search(r"^```python\n(.*?)^```", page, re.S | re.M)[1]
+    blocks = re.findall(r"^```python3\n(.*?)^```", page, re.S | re.M)
+    assert len(blocks) == 3
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    exec(compile("\n".join([first, *blocks]), "stacks.md", "exec"), {"__name__": __name__})
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        em.nn.DirichletHead(None, 3, activation="exp"),
+        em.nn.BetaHead(None),
+        em.nn.GammaHead(None),
+        em.nn.NormalInverseGammaHead(None),
+        em.nn.NormalInverseWishartHead(None, 2),
+        em.nn.CategoricalHead(None, 3),
+        em.nn.BernoulliHead(None),
+        em.nn.NormalHead(None),
+        em.nn.PoissonHead(None),
+        em.nn.MultivariateNormalHead(None, 2),
+    ],
+    ids=lambda head: type(head).__name__,
+)
+def test_a_saturated_head_passes_through_onnx_runtime(head, tmp_path):
+    example, raw = torch.randn(5, head.raw_features), 110 * torch.randn(7, head.raw_features)
+    file, rows = tmp_path / "head.onnx", [{0: "rows"}]
+    torch.onnx.export(head.eval(), (example,), file, input_names=["raw"], dynamic_shapes=rows)
+    leaves = onnxruntime.InferenceSession(file).run(None, {"raw": raw.numpy()})
+    q = tree_unflatten(map(torch.from_numpy, leaves), tree_structure(head(example)))
+    assert q.batch_shape == (7,)
+    assert_close(tree_leaves(q), tree_leaves(head(raw)))
