@@ -113,7 +113,7 @@ def show_tensors_to_ddp(cls: type) -> None:
             return [x for x in tree_leaves(output) if isinstance(x, Tensor)]
         return search(output)
 
-    ddp._find_tensors = find_tensors  # type: ignore[assignment]
+    ddp._find_tensors = find_tensors
 
 
 def openmp_entry() -> Any:

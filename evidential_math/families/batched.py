@@ -208,7 +208,7 @@ def _require_alike(first: Outline, second: Outline) -> None:
             )
 
 
-def _moved(q: B, args: tuple[Any, ...], kwargs: dict[str, Any], **options: bool) -> B:
+def _moved(q: B, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> B:
     parts = _Parts(q, expand=False)
     ordinary = [x.tensor for x in parts.leaves if x.tensor.is_floating_point() and not x.float64]
     before = ordinary[0].new_empty(0) if ordinary else torch.empty(0)

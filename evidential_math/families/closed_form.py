@@ -86,7 +86,7 @@ class ClosedFormFamily(Family):
     @classmethod
     def _from_inputs(cls, inputs: Sequence[Input], validate_args: bool = False) -> Self:
         """A member from parameters in a head's terms, of one dtype; they are not checked."""
-        new = cls.__new__(cls)
+        new = object.__new__(cls)
         new._hold(inputs, validate_args)
         return new
 

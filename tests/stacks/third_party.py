@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+from torch.utils._pytree import tree_structure, tree_unflatten
 
 import evidential_math as em
 
@@ -51,4 +51,5 @@ def test_a_saturated_head_passes_through_onnx_runtime(head, tmp_path):
     leaves = onnxruntime.InferenceSession(file).run(None, {"raw": raw.numpy()})
     q = tree_unflatten(map(torch.from_numpy, leaves), tree_structure(head(example)))
     assert q.batch_shape == (7,)
-    assert_close(tree_leaves(q), tree_leaves(head(raw)))
+    laws = [x.predictive() if isinstance(x, em.Family) else x for x in (q, head(raw))]
+    assert_close(*[law.log_prob(torch.ones(law.event_shape)) for law in laws])

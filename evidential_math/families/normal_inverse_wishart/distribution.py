@@ -164,7 +164,7 @@ class NormalInverseWishart(ClosedFormFamily):
         """
         unit = wide(lower).tril(-1)
         factor = Factor(unit + identity(unit), Input(wide(diagonal.raw), diagonal.link))
-        return cls.__new__(cls)._store(loc, kappa, alpha, factor, False)
+        return object.__new__(cls)._store(loc, kappa, alpha, factor, False)
 
     def _store(
         self,
