@@ -1,4 +1,4 @@
-"""`DistributedDataParallel` on two local processes, each of which runs this file as a script."""
+"""`DistributedDataParallel` on two local processes: the test's, and this file as a script."""
 
 import subprocess
 import sys
@@ -43,24 +43,26 @@ def trained(head, mode, rank=None):
     return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
 
 
+def trained_as(rank, folder):
+    store, timeout = distributed.FileStore(str(folder / "store"), 2), timedelta(minutes=5)
+    distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
+    try:
+        return {(head, mode): trained(head, mode, rank) for head in HEADS for mode in MODES}
+    finally:
+        distributed.destroy_process_group()
+
+
 @pytest.mark.skipif(not distributed.is_available(), reason="torch is built without it")
 def test_each_mode_trains_as_one_process_does(tmp_path):
-    commands = [[sys.executable, __file__, str(rank), tmp_path] for rank in range(2)]
-    ranks = [subprocess.Popen(command) for command in commands]
-    try:
-        assert [rank.wait(600) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
-    assert_close(first, second, rtol=0, atol=0)
-    assert_close(first, {(head, mode): trained(head, mode) for head in HEADS for mode in MODES})
+    with subprocess.Popen([sys.executable, __file__, tmp_path]) as other:
+        try:
+            weights = trained_as(0, tmp_path)
+            assert other.wait(300) == 0
+        finally:
+            other.kill()
+    assert_close(weights, torch.load(tmp_path / "weights.pt"), rtol=0, atol=0)
+    assert_close(weights, {(head, mode): trained(head, mode) for head in HEADS for mode in MODES})
 
 
 if __name__ == "__main__":
-    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
-    store, timeout = distributed.FileStore(str(folder / "store"), 2), timedelta(minutes=3)
-    distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timeout)
-    weights = {(head, mode): trained(head, mode, rank) for head in HEADS for mode in MODES}
-    torch.save(weights, folder / f"{rank}.pt")
-    distributed.destroy_process_group()
+    torch.save(trained_as(1, Path(sys.argv[1])), Path(sys.argv[1], "weights.pt"))

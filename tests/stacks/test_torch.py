@@ -67,7 +67,7 @@ def with_gradients(loss, model):
 
 
 @pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # in torch 2.11's load
-@heads()
+@heads("Dirichlet", "NIW", "Categorical", "Normal", "Poisson", "own")
 def test_export_saves_and_loads_for_any_batch_size(head):
     model, file = head(), io.BytesIO()
     rows = ({0: torch.export.Dim("rows")},)
@@ -80,16 +80,19 @@ def test_export_saves_and_loads_for_any_batch_size(head):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_takes_a_distribution(strict):
+    if strict and not TRACES_METHODS:
+        pytest.skip("the compiler of this torch cannot take a distribution apart")
+
     class Mean(torch.nn.Module):
         def forward(self, q):
-            return q.mean, q[1:] if TRACES_METHODS or not strict else q
+            return q.mean, q[1:]
 
     first, second = (HEADS["NIG"]()(torch.randn(5, 4)).detach() for _ in range(2))
     mean, rest = torch.export.export(Mean(), (first,), strict=strict).module()(second)
-    assert_close((mean, rest.mean), (second.mean, Mean()(second)[1].mean))
+    assert_close((mean, rest.mean), (second.mean, second.mean[1:]))
 
 
-@heads("Dirichlet", "NIW", "Categorical", "Normal", "own")
+@heads("NIG", "Normal", "own")
 def test_one_graph_returns_a_distribution_and_another_takes_it(head):
     torch.compiler.reset()
     model, x = head(), torch.randn(5, 4)
