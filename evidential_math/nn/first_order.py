@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributions
 
 from ..kernels.evaluate import Input
-from . import likelihoods
+from . import divergences, likelihoods  # noqa: F401  (the first registers itself with torch)
 from .base import Activation, Head, ScalarHead, link_of, require_size, strictly_lower
 
 
