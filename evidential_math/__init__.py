@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import kernels, measures, methods, nn, reference, regularizers
 from .censoring import censored_loss
 from .families.base import Family
+from .families.batched import cat, stack
 from .families.beta import Beta
 from .families.dirichlet import Dirichlet
 from .families.gamma import Gamma
@@ -27,6 +28,7 @@ __all__ = [
     "NormalInverseGamma",
     "NormalInverseWishart",
     "calibrate",
+    "cat",
     "censored_loss",
     "evaluate",
     "implied_optimum",
@@ -38,6 +40,7 @@ __all__ = [
     "outer_loss",
     "reference",
     "regularizers",
+    "stack",
 ]
 
 

@@ -11,6 +11,7 @@ from .. import _checks
 from .._devices import placed
 from .._memory import require_dense
 from . import fallbacks
+from .batched import Batched
 from .chart import Chart, ConstraintChart, Observations
 from .scalar import Scalar
 
@@ -26,7 +27,7 @@ class Missing(NotImplementedError, TypeError):
         super().__init__(f"{family.__name__} needs the method {method}" if method else family)
 
 
-class Family(Distribution):
+class Family(Batched):
     """A distribution q(θ) over the parameters θ of a likelihood p(y | θ).
 
     To write a new family, subclass this as you would `torch.distributions.Distribution` and

@@ -13,11 +13,13 @@ from torch.distributions.utils import lazy_property
 from torch.nn.functional import logsigmoid
 
 from .._devices import convertible, placed, wide
+from ..families.batched import Batched
 from ..families.classes.labels import likelier_label
 from ..families.closed_form import broadcast
 from ..families.normal_inverse_wishart.factors import identity, unsqueezed
 from ..families.sampling import displaced, poisson_draws, widened
 from ..kernels.evaluate import Input, evaluate
+from ..special.formula import Formula
 from ..special.scaled import Scaled, class_sum
 from . import formulas
 
@@ -35,11 +37,11 @@ def _expanded(x: Input, shape: Sequence[int]) -> Input:
     return Input(x.raw.expand(shape), x.link)
 
 
-class Categorical(distributions.Categorical):
+class Categorical(Batched, distributions.Categorical):
     """torch's own, whose logits lose nothing."""
 
 
-class Bernoulli(distributions.Bernoulli):
+class Bernoulli(Batched, distributions.Bernoulli):
     """Takes integer and boolean labels too, as `Beta` does."""
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -60,14 +62,17 @@ class Bernoulli(distributions.Bernoulli):
         return likelier_label(self.logits)
 
 
-class Normal(distributions.Normal):
+class Normal(Batched, distributions.Normal):
     """``spread`` is the variance, or with ``is_scale`` its square root."""
 
     def __init__(self, loc: Tensor, spread: Input, is_scale: bool) -> None:
         scale = spread.value() if is_scale else spread.positive().sqrt().value
         super().__init__(loc, scale, validate_args=False)
         self._inputs, self._is_scale = (Input(loc), spread), is_scale
-        self._nll = formulas.normal_scale_nll if is_scale else formulas.normal_nll
+
+    @property
+    def _nll(self) -> Formula:
+        return formulas.normal_scale_nll if self._is_scale else formulas.normal_nll
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         loc, spread = (_expanded(x, batch_shape) for x in self._inputs)
@@ -100,10 +105,12 @@ class Normal(distributions.Normal):
         return spread if self._is_scale else spread.sqrt()
 
 
-class Poisson(distributions.Poisson):
+class Poisson(Batched, distributions.Poisson):
+    _nll = formulas.poisson_nll
+
     def __init__(self, rate: Input) -> None:
         super().__init__(rate.value(), validate_args=False)
-        self._inputs, self._nll = (rate,), formulas.poisson_nll
+        self._inputs = (rate,)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         return type(self)(_expanded(self._inputs[0], batch_shape))
@@ -121,7 +128,7 @@ class Poisson(distributions.Poisson):
         return poisson_draws(self.rate.expand(self._extended_shape(torch.Size(sample_shape))))
 
 
-class MultivariateNormal(distributions.MultivariateNormal):
+class MultivariateNormal(Batched, distributions.MultivariateNormal):
     """N(loc, U·diag(variances)·Uᵀ), for a lower triangular U with ones on its diagonal."""
 
     def __init__(self, loc: Tensor, unit_tril: Tensor, variances: Input) -> None:
