@@ -52,12 +52,12 @@ def draw(panels: list[dict[str, Any]], columns: int = 2) -> Figure:
     return figure
 
 
-def _plot(panels: list[dict[str, Any]]) -> Markup:
+def plot(panels: list[dict[str, Any]]) -> Markup:
     described = "; ".join(f"{', '.join(p['curves'])} against {p['x_label']}" for p in panels)
     return image(draw(panels), described)
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     """Text, with what stands between backticks as code."""
     parts = text.split("`")
     return Markup("").join(
@@ -70,9 +70,15 @@ def render(template: Path, values: dict[str, Any], **filters: Callable[..., Any]
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters.update(plot=_plot, prose=_prose, **filters)
+    environment.filters.update(plot=plot, prose=prose, **filters)
     with matplotlib.rc_context(STYLE):
         return environment.get_template(template.name).render(values)
+
+
+def view(conclusion: list[str], headings: list[str], rows: list[list[str]], figure: str) -> str:
+    """A part of a page, for a notebook: sentences, a table, and an `image`."""
+    values = {"conclusion": conclusion, "headings": headings, "rows": rows, "figure": figure}
+    return render(Path(__file__).with_name("templates") / "view.html", values)
 
 
 def write(

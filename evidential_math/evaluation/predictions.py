@@ -116,7 +116,8 @@ class Prediction:
     def law(self) -> Law:
         law = law_of(self.predictive, self.index)
         centre, variance = law.moments()
-        self._require(np.isfinite(centre) & ~np.isnan(variance))
+        self._require(~np.isinf(centre), "predicts an infinite mean")
+        self._require(~np.isnan(centre) & ~np.isnan(variance))
         return law
 
     def labels(self, y: Any) -> Array:
@@ -202,11 +203,11 @@ class Prediction:
     def _elements(self, x: Tensor) -> Array:
         return array(x).ravel()[self.index]
 
-    def _require(self, valid: Any) -> None:
+    def _require(self, valid: Any, fault: str = "is NaN or infinite") -> None:
         if not valid.all():
             place = [int(i) for i in np.unravel_index(self.index[valid.argmin()], self.shape)]
             raise ValueError(
-                f"{self.name} is NaN or infinite at index {place}, and at {(~valid).sum() - 1} more"
+                f"{self.name} {fault} at index {place}, and at {(~valid).sum() - 1} more"
             )
 
 

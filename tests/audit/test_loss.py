@@ -338,3 +338,11 @@ def test_the_published_table_has_every_method():
     page = (ROOT / "docs/audit-loss.md").read_text("utf-8")
     assert all(f"`{name}" in page for name in audited | tool["LEFT_OUT"])
     assert " | ".join(tool["line"](tool["ROWS"][1])) in page
+
+
+def test_it_has_a_short_repr_and_a_view_for_notebooks():
+    audit = audit_loss(outer, "beta")
+    assert repr(audit).startswith("LossAudit(outer_loss: identifiable=None, collapses=True, ")
+    view = audit._repr_html_()
+    assert "<td>Does the minimiser run to a Dirac delta?</td><td>yes</td>" in view
+    assert (view.count("<tr>"), view.count("<img")) == (7, 1)

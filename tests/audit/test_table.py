@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import json
 import math
@@ -251,3 +252,11 @@ def test_the_conclusion_follows_the_numbers(ratios, coverage, rank, faithful, wo
     assert verdict == faithful
     for word in *words, "at neither size":
         assert word in " ".join(lines)
+
+
+def test_it_has_a_short_repr_and_a_view_for_notebooks(found):
+    shown = dataclasses.replace(found, results=found.results | {"conclusion": ["<b>One.", "Two."]})
+    assert repr(shown) == "Audit(regression of 'y': <b>One.)"
+    view = shown._repr_html_()
+    assert "<li>&lt;b&gt;One.</li>" in view
+    assert (view.count("<tr>"), view.count("<img")) == (len(found.results["runs"]) + 1, 1)

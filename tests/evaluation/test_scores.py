@@ -296,3 +296,9 @@ def test_bad_input(q, y, options, message):
 def test_importing_the_library_does_not_load_the_evaluation():
     code = "import sys, evidential_math; sys.exit(bool({'scipy', 'rich'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_saturated_head_whose_mean_overflows_is_named():
+    q = em.nn.GammaHead(None)(torch.tensor([[1.0, 1.0], [1.0, -1000.0], [2.0, 1.0]]))
+    with pytest.raises(ValueError, match=r"q predicts an infinite mean at index \[1\]"):
+        em.evaluate(q, [1, 2, 3])

@@ -34,9 +34,9 @@ _DETACHED = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LossAudit:
-    """The result of `audit_loss`.
+    """The result of `audit_loss`. A notebook shows its conclusion, its answers and a figure.
 
     Attributes:
         findings: A `Finding` for each of ``identifiable``, ``collapses``, ``bounded``,
@@ -72,6 +72,13 @@ class LossAudit:
         Path(folder).mkdir(parents=True, exist_ok=True)
         results.write(self.document(), Path(folder))
         report.write(self.document(), Path(folder))
+
+    def __repr__(self) -> str:
+        answers = ", ".join(f"{question}={answer}" for question, answer in self.answers.items())
+        return f"LossAudit({self.setting['loss']}: {answers})"
+
+    def _repr_html_(self) -> str:
+        return report.view(self.document())
 
 
 def audit_loss(

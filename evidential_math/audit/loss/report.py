@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import matplotlib
+
 from evidential_math._reporting import page
 
 # Each question, and the answer that a faithful loss would give.
@@ -43,6 +45,17 @@ def _number(x: Any, digits: int = 6) -> str:
     if isinstance(x, list):
         return f"({', '.join(_number(item, digits) for item in x)})"
     return f"{x:.{digits}g}"
+
+
+def view(document: dict[str, Any]) -> str:
+    findings, profiles = document["findings"], document["plots"].get("profiles")
+    rows = [
+        [QUESTIONS[question][0], WORDS[f["answer"]], page.prose(f["evidence"]["summary"])]
+        for question, f in findings.items()
+    ]
+    with matplotlib.rc_context(page.STYLE):
+        figure = page.plot(profiles) if profiles else ""
+    return page.view(conclusion(findings), ["Question", "Answer", "Why"], rows, figure)
 
 
 def write(document: dict[str, Any], folder: Path) -> None:

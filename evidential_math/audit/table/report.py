@@ -17,6 +17,7 @@ from .conclusion import HIGH, LOW, Run, title
 
 _TEMPLATE = Path(__file__).with_name("templates") / "audit.html"
 _COLOURS = dict(zip(("outer", "inner", "remedy", "own"), page.COLOURS, strict=False))
+_HEADINGS = ["Rows", "Model (region in)", "Width", "Ratio", "W1", "Coverage", "Rank", "Epochs"]
 _CAVEAT = "The reference is a bootstrap, which only approximates retraining on fresh data."
 
 
@@ -27,18 +28,34 @@ def write(document: dict[str, Any], folder: Path) -> None:
     page.write(_TEMPLATE, values, folder, name=title, number=_number)
 
 
+def view(document: dict[str, Any]) -> str:
+    with matplotlib.rc_context(page.STYLE):
+        figure = _ratios(document)
+    return page.view([*document["conclusion"], _CAVEAT], _HEADINGS, _rows(document), figure)
+
+
 def announce(document: dict[str, Any], folder: Path, as_json: bool) -> None:
-    columns = {"Width": "width", "Ratio": "width_ratio", "W1": "w1"}
-    columns |= {"Coverage": "coverage", "Rank": "rank_agreement"}
-    table = Table("Rows", "Model (region in)", box=None, pad_edge=False)
-    for heading in *columns, "Epochs":
+    table = Table(*_HEADINGS[:2], box=None, pad_edge=False)
+    for heading in _HEADINGS[2:]:
         table.add_column(heading, justify="right")
-    for run in document["runs"]:
-        cells = (_number(run["in"].get(quantity)) for quantity in columns.values())
-        table.add_row(str(run["n"]), title(run), *cells, str(run["epochs"] or ""))
+    for row in _rows(document):
+        table.add_row(*row)
     opening = Text("\n- ".join([*document["conclusion"], _CAVEAT]) + "\n")
     lines = [*account(document), *document["notes"]]
     console.announce(document, Group(opening, table), lines, folder, as_json)
+
+
+def _rows(document: dict[str, Any]) -> list[list[str]]:
+    quantities = "width", "width_ratio", "w1", "coverage", "rank_agreement"
+    return [
+        [
+            str(run["n"]),
+            title(run),
+            *(_number(run["in"].get(quantity)) for quantity in quantities),
+            str(run["epochs"] or ""),
+        ]
+        for run in document["runs"]
+    ]
 
 
 def account(document: dict[str, Any]) -> list[str]:

@@ -29,9 +29,9 @@ from .tasks import Kind, Task, choose
 _PAPER_WEIGHT = 0.01
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """What `audit` found.
+    """What `audit` found. A notebook shows its conclusion, its main scores and a figure.
 
     Attributes:
         results: The content of ``results.json``.
@@ -61,6 +61,13 @@ class Audit:
         Path(folder).mkdir(parents=True, exist_ok=True)
         results.write(self.results, Path(folder))
         report.write(self.results, Path(folder))
+
+    def __repr__(self) -> str:
+        found = self.results
+        return f"Audit({found['task']} of {found['target']!r}: {found['conclusion'][0]})"
+
+    def _repr_html_(self) -> str:
+        return report.view(self.results)
 
 
 def audit(
