@@ -1,4 +1,4 @@
-"""ONNX Runtime, Lightning and Hugging Face's `Trainer`, for the nox session ``stacks``.
+"""ONNX Runtime, Lightning, Hugging Face's `Trainer` and timm, for the nox session ``stacks``.
 
 The manual's blocks that need them are marked ``python3``, which `test_docs.py` passes over.
 """
@@ -24,8 +24,15 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     blocks = re.findall(r"^```python3\n(.*?)^```", page, re.S | re.M)
     assert len(blocks) == 3
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     exec(compile("\n".join([first, *blocks]), "stacks.md", "exec"), {"__name__": __name__})
+
+
+def test_the_example_on_a_pretrained_backbone_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/trust.md").read_text("utf-8")
+    blocks = re.findall(r"^```python3?\n(.*?)^```", page, re.S | re.M)
+    assert "pretrained=True" in blocks[-1]
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(blocks), "trust.md", "exec"), {"__name__": __name__})
 
 
 @pytest.mark.parametrize(
