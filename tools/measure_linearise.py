@@ -24,11 +24,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import evidential_math as em
 from evidential_math.reference import Plan, bootstrap, linearise
-from evidential_math.reference.engines.base import Unsupported
-from evidential_math.reference.engines.fused import Fused
-from evidential_math.reference.engines.loop import Loop
-from evidential_math.reference.members import Member
 from evidential_math.reference.parameters import parameters_of
+from evidential_math.reference.shards import train_networks
 
 SIZES = 500, 2000
 MEMBERS, RESAMPLES, DATA_SETS = 100, 30, 5
@@ -108,7 +105,7 @@ POPULATIONS: dict[str, Callable[[Path], Population]] = {
 def trained(
     population: Population, sample_data: Any, n: int, count: int, seed: int, path: Path
 ) -> list[nn.Module]:
-    """The networks themselves, which `train_ensembles` does not keep."""
+    """The networks, whose weights are kept in ``path``."""
     plan = Plan(
         population.make_model,
         sample_data,
@@ -120,15 +117,8 @@ def trained(
         batch_size=n // BATCHES,
     )
     if not path.exists():
-        weights = []
-        for index in range(count):
-            member = Member(plan, index, torch.device("cpu"))
-            try:
-                engine: Fused | Loop = Fused([member], plan)
-            except Unsupported:
-                engine = Loop([member], plan)
-            engine.train(range(plan.epochs))
-            weights.append(nn.utils.parameters_to_vector(member.model.parameters()).detach())
+        networks = train_networks(plan, range(count), torch.device("cpu"))
+        weights = [nn.utils.parameters_to_vector(x.parameters()) for x in networks]
         np.save(path, torch.stack(weights).numpy())
     models = [population.make_model() for _ in range(count)]
     for model, vector in zip(models, torch.from_numpy(np.load(path)), strict=True):

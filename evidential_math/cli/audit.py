@@ -6,11 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from .._files import require_writable
+from . import _table
 from ._options import BadInput, Device, Json, Out, Seed, folder, load, usable
-
-
-def _reading(text: str, **options: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Reading the table", **options)
 
 
 def _training(text: str, **options: Any) -> Any:
@@ -18,27 +15,32 @@ def _training(text: str, **options: Any) -> Any:
 
 
 def audit(
-    data: Annotated[Path, typer.Argument(help="A CSV file with a header, of at most 100 MB.")],
+    data: Annotated[Path, typer.Argument(help=_table.FORMATS)],
     target: Annotated[str, typer.Option(help="The column to predict.")],
-    task: Annotated[
-        str | None,
-        typer.Option(help="classification, regression or counts. By default the target decides."),
+    task: _table.Task = None,
+    group: Annotated[
+        str | None, typer.Option(help="A column that marks rows of one subject, such as a patient.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="A column of dates or numbers; the latest rows are held out.")
+    ] = None,
+    save_recommended: Annotated[
+        Path | None, typer.Option(help="An .npz file for the model to deploy, if there is one.")
     ] = None,
     save_remedy: Annotated[
         Path | None, typer.Option(help="An .npz file for the network fitted to the reference.")
     ] = None,
-    ignore: Annotated[list[str] | None, _reading("A column to leave out; repeatable.")] = None,
-    categorical: Annotated[
-        list[str] | None, _reading("A column whose numbers are labels; repeatable.")
-    ] = None,
-    missing: Annotated[list[str] | None, _reading("A word for no value; repeatable.")] = None,
-    separator: Annotated[
-        str | None, _reading("Between cells. By default, as in the header.")
-    ] = None,
-    decimal: Annotated[str | None, _reading("The decimal mark: a point or a comma.")] = None,
-    thousands: Annotated[str | None, _reading("The mark between groups of digits.")] = None,
-    encoding: Annotated[str, _reading("Such as cp1252 or utf-16.")] = "utf-8-sig",
-    skip_rows: Annotated[int, _reading("Lines above the header.", min=0)] = 0,
+    ignore: _table.Ignore = None,
+    categorical: _table.Categorical = None,
+    missing: _table.Missing = None,
+    separator: _table.Separator = None,
+    decimal: _table.Decimal = None,
+    thousands: _table.Thousands = None,
+    encoding: _table.Encoding = "utf-8-sig",
+    skip_rows: _table.SkipRows = 0,
+    header: _table.Header = None,
+    sheet: _table.Sheet = None,
+    date_format: Annotated[str | None, _table.reading("Of --time, such as %d/%m/%Y.")] = None,
     entropy_weight: Annotated[
         list[float] | None, _training("A λ to try in place of 0.001, 0.01 and 0.1; repeatable.")
     ] = None,
@@ -51,29 +53,29 @@ def audit(
     out: Out = Path("evidential-results/audit"),
     as_json: Json = False,
 ) -> None:
-    """Test whether evidential uncertainty is faithful on your own table."""
-    package = load("audit.table")
-    columns = {"categorical": categorical or (), "ignore": ignore or ()}
+    """Find out what to deploy on your table, and whether evidential uncertainty is faithful."""
+    options, package = _table.how_to_read(locals()), load("audit.table")
+    columns: dict[str, Any] = {"categorical": categorical or (), "ignore": ignore or ()}
     weights = {"entropy_weights": entropy_weight} if entropy_weight else {}
-    if save_remedy is not None and save_remedy.suffix != ".npz":  # it must not replace the table
-        raise BadInput(f"--save-remedy must name an .npz file, got {save_remedy}")
+    wanted = {"remedy": save_remedy, "recommended": save_recommended}
+    paths = {name: path for name, path in wanted.items() if path is not None}
+    for name, path in paths.items():
+        if path.suffix != ".npz":  # it must not replace the table
+            raise BadInput(f"--save-{name} must name an .npz file, got {path}")
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise BadInput("--save-remedy and --save-recommended must name different files")
     try:
-        table = package.read_table(
-            data,
-            separator=separator,
-            decimal=decimal,
-            thousands=thousands,
-            encoding=encoding,
-            skip_rows=skip_rows,
-            missing=missing or (),
-            **columns,
-        )
+        # Names of groups are labels whatever they look like, and so are dates with a format.
+        texts = [*columns["ignore"], *filter(None, [group, date_format and time])]
+        table = package.read_table(data, **options, **columns | {"ignore": texts})
         folder(out)
-        if save_remedy is not None:
-            require_writable(save_remedy)
+        require_writable(*paths.values())
         found = package.audit(
             table,
             target.strip(),
+            group=group,
+            time=time,
+            date_format=date_format,
             task=task,
             members=members,
             epochs=epochs,
@@ -88,8 +90,13 @@ def audit(
     except ValueError as error:
         raise BadInput(str(error)) from None
     found.write(out)
-    if save_remedy is not None:
-        found.remedy.save(save_remedy)
+    lines = []
+    for name, path in paths.items():
+        if model := getattr(found, name):
+            model.save(path)
+        lines.append(
+            f"Wrote {path}" if model else f"Nothing is recommended, so {path} is not written"
+        )
     load("audit.table.report").announce(found.results, out, as_json)
-    if save_remedy is not None:
-        typer.echo(f"Wrote {save_remedy}", err=as_json)
+    for line in lines:
+        typer.echo(line, err=as_json)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from . import _table
 from ._options import BadInput, Device, Json, Seed, load, usable
 
 
@@ -17,7 +18,8 @@ class _Preset(StrEnum):
 
 _NAMES = (
     "classification, distance, classification-convergence, regression, regression-convergence "
-    "(Figures 2 to 6), or all for those five; counts, multiclass, multivariate, scaling."
+    "(Figures 2 to 6), or all for those five; counts, multiclass, multivariate, scaling, "
+    "comparison."
 )
 _PRESET = "A small version, the paper's text, or what the authors' files show was run."
 _OUT = "The folder for the results, which a second run resumes."
@@ -41,11 +43,34 @@ def experiment(
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster instead.")
     ] = None,
     as_json: Json = False,
+    table: Annotated[
+        Path | None, typer.Option(help=f"For comparison, 5500 rows or more: {_table.FORMATS}")
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="The table's column to predict.")] = None,
+    task: _table.Task = None,
+    ignore: _table.Ignore = None,
+    categorical: _table.Categorical = None,
+    missing: _table.Missing = None,
+    separator: _table.Separator = None,
+    decimal: _table.Decimal = None,
+    thousands: _table.Thousands = None,
+    encoding: _table.Encoding = "utf-8-sig",
+    skip_rows: _table.SkipRows = 0,
+    header: _table.Header = None,
+    sheet: _table.Sheet = None,
 ) -> None:
     """Run the paper's experiments, or others like them, and draw their figures."""
     out = out or Path(f"evidential-results/experiment-{preset}")
+    options, studies, tables = _table.how_to_read(locals()), load("experiments.studies"), {}
+    if (table is None) != (target is None):
+        raise BadInput("--table and --target go together")
     try:
-        document = load("experiments.studies").run_experiment(
+        if table and target:
+            columns = {"categorical": tuple(categorical or ()), "ignore": tuple(ignore or ())}
+            data = load("audit.table").read_table(table, **options, **columns)
+            name = table.name.strip(".").partition(".")[0]
+            tables[name] = studies.Table(data, target.strip(), task, **columns)
+        document = studies.run_experiment(
             *names,
             out=out,
             preset=preset.value,
@@ -54,6 +79,7 @@ def experiment(
             jobs=jobs or (-1 if device == "cpu" else 1),
             scheduler=scheduler,
             progress=True,
+            tables=tables,
         )
     except (FloatingPointError, ImportError, ValueError) as error:
         raise BadInput(str(error)) from None

@@ -169,7 +169,7 @@ def cautions(models: dict[str, Scored], rows: int, foreign: int, members: int) -
     if 0 < foreign < FEWEST_ROWS:
         yield f"There are too few foreign rows ({foreign}) to judge their detection."
     if 0 < members < FEWEST_MEMBERS:
-        yield f"The quantiles of {members} members lie too close, so width_ratio is too high."
+        yield f"The reference has only {members} members, so its widths are rough."
     for name, model in models.items():
         if infinite := [score for score, x in model.scores.items() if math.isinf(x.value)]:
             yield (

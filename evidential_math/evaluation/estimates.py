@@ -83,3 +83,16 @@ def rank_correlation(a: Array, b: Array, rows: Array) -> Estimate:
     moved = (_sums_from(_dense_rank(a), v) + _sums_from(_dense_rank(b), u)) / len(a)
     scale = u.std() * v.std()
     return estimate((u * v).mean() / scale, (u * v + moved) / scale, rows)
+
+
+def sample_width(samples: Array, level: float) -> Array:
+    """The width of the central interval of the law that the samples on axis 0 come from.
+
+    The quantiles of few samples lie too close: 5 normal ones span 0.63 of their law's 90% interval.
+    That share is divided out, as it is for a normal law, by the order statistics of Blom (1958).
+    """
+    ends, d = [(1 - level) / 2, (1 + level) / 2], len(samples)
+    typical = stats.norm.ppf((np.arange(1, d + 1) - 3 / 8) / (d + 1 / 4))
+    share = np.quantile(typical, ends[1]) / stats.norm.ppf(ends[1])
+    low, high = np.quantile(samples, ends, axis=0)
+    return (high - low) / share

@@ -9,7 +9,7 @@ import numpy as np
 from ..families.base import Family
 from ..reference.distribution import Reference
 from . import estimates
-from .estimates import Estimate, estimate, mean
+from .estimates import Estimate, estimate, mean, sample_width
 from .laws import Array, law_of
 from .predictions import Prediction
 
@@ -149,11 +149,6 @@ def add_detection(found: Scored, own: Prediction, foreign: Prediction) -> None:
         }
 
 
-def _sample_width(theta: Array, level: float) -> Array:
-    low, high = np.quantile(theta, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return high - low
-
-
 def add_faithfulness(
     found: Scored, prediction: Prediction, reference: Reference, level: float
 ) -> None:
@@ -167,14 +162,14 @@ def add_faithfulness(
             index * theta.shape[2] + likeliest,
         )
     if isinstance(q, Reference):
-        width = _sample_width(prediction.samples(q)[chosen], level)
+        width = sample_width(prediction.samples(q)[chosen], level)
     elif isinstance(q, Family):
         low, high = law_of(q.marginals()[prediction.parameter], index).interval(level)
         width = high - low
     else:
         return
     theta = theta[chosen]
-    wanted = _sample_width(theta, level)
+    wanted = sample_width(theta, level)
     if not wanted.any():
         raise ValueError("the reference's samples have no spread at any input")
 
@@ -183,7 +178,7 @@ def add_faithfulness(
     some = np.s_[:: -(-len(width) // _JACKKNIFE_ELEMENTS)]
     groups = min(_JACKKNIFE_GROUPS, len(theta))
     others = [
-        _sample_width(theta[:, some][np.arange(len(theta)) % groups != group], level)
+        sample_width(theta[:, some][np.arange(len(theta)) % groups != group], level)
         for group in range(groups)
     ]
     statistics = {"width_ratio": estimates.ratio, "rank_agreement": estimates.rank_correlation}

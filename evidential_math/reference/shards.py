@@ -66,6 +66,14 @@ def train_shard(plan: Plan, indices: range, device: torch.device) -> Shard:
     return Shard(predictions, losses, name)
 
 
+def train_networks(plan: Plan, indices: range, device: torch.device) -> list[torch.nn.Module]:
+    """These members' networks themselves, frozen and on the CPU. Some may have diverged."""
+    with one_thread(), training_mode():
+        members = [Member(plan, index, device) for index in indices]
+        _start(members, plan)[1].train(range(plan.epochs))
+    return [member.model.cpu().eval().requires_grad_(False) for member in members]
+
+
 def read(plan: Plan, member: Member, inputs: torch.Tensor) -> dict[str, Any]:
     with torch.no_grad():
         tensors = plan.read(member.predict(inputs))

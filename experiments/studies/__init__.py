@@ -1,6 +1,7 @@
-"""The simulation studies of Jürgens et al. (2024), and four that go beyond them."""
+"""The simulation studies of Jürgens et al. (2024), and five that go beyond them."""
 
 from .catalogue import STUDIES
+from .population import Table
 from .runner import run_experiment
 
-__all__ = ["STUDIES", "run_experiment"]
+__all__ = ["STUDIES", "Table", "run_experiment"]

@@ -11,7 +11,7 @@ from torch import Tensor
 from evidential_math.reference import Ensemble, chance_distance, compare
 
 from . import drawing
-from .base import LEVEL, MODELS, Design, Findings, number
+from .base import LEVEL, MODELS, Findings, Simulation, number
 
 _SYMBOLS = {"probs": "θ", "rate": "θ", "mean": "μ", "variance": "σ²"}
 _COLUMNS = {
@@ -50,7 +50,7 @@ class _Row(NamedTuple):
         return name[0] + index + name[1:] + " − truth" * self.error
 
 
-class Bands(Design):
+class Bands(Simulation):
     def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings:
         findings, sizes = Findings(), self.protocol.sizes
         self._truth = {

@@ -1,7 +1,7 @@
 """What a study is: some plans, and what it makes of their ensembles."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,10 +49,20 @@ class Findings:
 
 
 class Design(ABC):
-    """A kind of study, set up for one protocol and seed.
+    """A kind of study, made from its name, a protocol and a seed.
 
     Plans of the same name are the same ensemble, in whichever study: it is trained once.
     """
+
+    @abstractmethod
+    def plans(self) -> dict[str, Plan]: ...
+
+    @abstractmethod
+    def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings: ...
+
+
+class Simulation(Design):
+    """A study of one simulated problem."""
 
     def __init__(self, name: str, protocol: Protocol, seed: int) -> None:
         self.name, self.protocol, self.seed = name, protocol, seed
@@ -66,9 +76,6 @@ class Design(ABC):
             for model, objective in self.protocol.objectives.items():
                 plans[self.path(n, model)] = self.protocol.second_order(objective, n, self.seed)
         return plans
-
-    @abstractmethod
-    def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings: ...
 
     def path(self, n: int, model: str) -> str:
         return f"{self.name}/n{n}/{model}"
@@ -103,8 +110,8 @@ class Design(ABC):
 class Study:
     """An entry of the catalogue: a design, and its protocol under each preset."""
 
-    design: type[Design]
-    protocols: Mapping[str, Protocol]
+    design: Callable[[str, Any, int], Design]
+    protocols: Mapping[str, Any]
     title: str
     description: str
 

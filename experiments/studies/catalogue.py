@@ -3,6 +3,7 @@
 from . import presets
 from .bands import Bands
 from .base import Study
+from .comparison import Comparison
 from .convergence import Convergence
 from .distance import Distance
 from .scaling import Scaling
@@ -77,6 +78,15 @@ STUDIES = _PAPER | {
         "Width against N",
         "The classification problem over a hundredfold range of N. A faithful width falls about as "
         "1/√N. The lines are power laws, fitted by least squares to the logarithms.",
+    ),
+    "comparison": Study(
+        Comparison,
+        presets.COMPARISON,
+        "Estimators side by side",
+        "A large table stands for the population, and each network of the reference draws its own "
+        "rows from it. Each dot is one data set, and in brackets is the cost in trainings. A width "
+        "is that of a central 90% band here, and faithful in the grey area. Ratios beyond 0.03 and "
+        "30, and NLLs more than 0.5 above the best, are drawn at those values.",
     ),
 }
 

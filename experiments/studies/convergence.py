@@ -9,7 +9,7 @@ from evidential_math.reference import Ensemble, Plan
 from evidential_math.reference.parameters import parameters_of
 
 from . import drawing
-from .base import REGIONS, Design, Findings
+from .base import REGIONS, Findings, Simulation
 
 _RECORDS = 100
 # Each argument of a family: its name in the results, its symbol and its colour.
@@ -22,7 +22,7 @@ _PARAMETERS = {
 _PARAMETERS |= {"concentration1": _PARAMETERS["alpha"], "concentration0": _PARAMETERS["beta"]}
 
 
-class Convergence(Design):
+class Convergence(Simulation):
     """Takes medians over x: a mean is dominated by the few inputs farthest from the data."""
 
     def plans(self) -> dict[str, Plan]:

@@ -7,7 +7,7 @@ import matplotlib
 from evidential_math.reference import Ensemble, Objective, Plan, compare
 
 from . import drawing
-from .base import LEVEL, Design, Findings
+from .base import LEVEL, Findings, Simulation
 
 _WEIGHTS = 0.0, 0.001, 0.01, 0.05, 0.1, 0.5
 _OBJECTIVES = [Objective(kind, weight) for kind in ("inner", "outer") for weight in _WEIGHTS]
@@ -21,7 +21,7 @@ _COLUMNS = {
 }
 
 
-class Distance(Design):
+class Distance(Simulation):
     def plans(self) -> dict[str, Plan]:
         (n,) = self.protocol.sizes
         return {self._path(None): self.protocol.reference(n, self.seed)} | {

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..problems import PROBLEMS
+from .comparison import Trial
 from .protocol import Protocol
 
 PRESETS = "quick", "paper", "published"
@@ -110,3 +111,10 @@ SCALING = _beyond(
     runs=1,
     **_shorter,
 )
+
+_trial = Trial(n=1000, members=100, data_sets=5)
+COMPARISON = {
+    "quick": replace(_trial, members=40, data_sets=2),
+    "paper": _trial,
+    "published": _trial,
+}

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from evidential_math.reference import Ensemble, Plan, StorageError, train_ensemb
 from . import authors, drawing, report
 from .base import Design
 from .catalogue import select
+from .population import Table
 from .presets import PRESETS
 
 
@@ -30,10 +32,12 @@ def run_experiment(
     jobs: int = 1,
     scheduler: str | None = None,
     progress: bool = False,
+    tables: Mapping[str, Table] | None = None,
 ) -> dict[str, Any]:
     """Run studies as ``evidential experiment`` does, and return what ``results.json`` holds.
 
-    Only what ``out`` lacks is trained, so a second call resumes the first, or just redraws.
+    Only what ``out`` lacks is trained, so a second call resumes the first, or just redraws. Of
+    the study ``comparison``, only the references are kept.
 
     Args:
         names: Keys of `STUDIES`, or ``"all"`` for the paper's five figures.
@@ -42,6 +46,7 @@ def run_experiment(
         preset: ``"quick"``, ``"paper"`` or ``"published"``.
         seed: Decides all data, initial weights and orders of batches.
         device, jobs, scheduler, progress: As for `evidential_math.reference.train_ensembles`.
+        tables: For the study ``comparison``, in place of the paper's two problems, by name.
 
     Raises:
         StorageError: If ``out`` holds another preset or seed, another command's results, or a
@@ -52,6 +57,8 @@ def run_experiment(
     studies, folder = select(list(names)), Path(out)
     if preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, got {preset!r}")
+    if tables and "comparison" not in studies:
+        raise ValueError("only the study comparison takes a table")
     seed = require_size("seed", seed, 0)
     document = results.header("experiment", seed, str(device))
     document |= {"preset": preset, "studies": [], "summary": []}
@@ -59,7 +66,12 @@ def run_experiment(
     results.prepare(folder)
     require_writable(*(folder / "figures" / f"{name}.png" for name in studies))
 
-    designs = {name: s.design(name, s.protocols[preset], seed) for name, s in studies.items()}
+    protocols = {name: study.protocols[preset] for name, study in studies.items()}
+    if trial := protocols.get("comparison"):
+        protocols["comparison"] = replace(
+            trial, tables=tables or {}, device=device, progress=progress
+        )
+    designs = {name: study.design(name, protocols[name], seed) for name, study in studies.items()}
     plans = {path: plan for design in designs.values() for path, plan in design.plans().items()}
     ensembles = train_ensembles(
         plans,

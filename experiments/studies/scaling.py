@@ -10,7 +10,7 @@ from evidential_math.families.base import Family
 from evidential_math.reference import Ensemble
 
 from . import drawing
-from .base import LEVEL, MODELS, REGIONS, Design, Findings, number
+from .base import LEVEL, MODELS, REGIONS, Findings, Simulation, number
 
 _LOOKS = {
     "reference": ("o", "black"),
@@ -21,7 +21,7 @@ _LOOKS = {
 }
 
 
-class Scaling(Design):
+class Scaling(Simulation):
     def analyse(self, ensembles: Mapping[str, Ensemble]) -> Findings:
         findings, sizes = Findings(), np.array(self.protocol.sizes)
         figure, grid = drawing.panels(1, 2, height=3.2, sharey=True)

@@ -2,6 +2,7 @@ import dataclasses
 import functools
 import json
 import math
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,14 @@ import torch
 from scipy import stats
 
 import evidential_math as em
-from evidential_math.audit.table import Remedy, TableError, audit, read_table, study
+from evidential_math.audit.table import Remedy, TableError, audit, read_table, splitting, study
+from evidential_math.audit.table.candidates import Labels
 from evidential_math.audit.table.conclusion import conclude
 from evidential_math.audit.table.networks import Networks
+from evidential_math.audit.table.recommendation import Judge
 from evidential_math.audit.table.scores import Scorer
 from evidential_math.audit.table.tasks import Task
-from evidential_math.reference import Distilled, StorageError
+from evidential_math.reference import Distilled, Reference, StorageError
 
 QUICK = {"members": 10, "epochs": 10, "entropy_weights": ()}
 
@@ -49,7 +52,7 @@ def test_the_command_reports_and_saves_a_remedy_for_raw_rows(run, tmp_path):
     name, label = "<script>[bold]$a^$", "<b>[/red]"
     frame = table(200)
     frame = frame.assign(y=np.where(frame.y > 0.5, label, "None"), id=range(200))
-    frame.loc[4, "x"] = None
+    frame.loc[4, "y"] = frame.loc[9, "x"] = None
     frame.columns = ["<i>x", "kind", name, "id"]
     frame.to_csv("data.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
     options = "--members", "10", "--entropy-weight", "0.1", "--max-rows", "100", "--json"
@@ -135,7 +138,7 @@ def test_the_remedy_reloads_and_names_what_it_cannot_read(found, tmp_path):
         with pytest.raises(TableError, match=message):
             remedy.predict(bad)
     model = Distilled.load(path)
-    for metadata, message in ({"table": {"format_version": 2}}, "version 2"), ({}, "no table"):
+    for metadata, message in ({"table": {"format_version": 3}}, "version 3"), ({}, "no table"):
         model.metadata = metadata
         model.save(path)
         with pytest.raises(StorageError, match=message):
@@ -172,7 +175,7 @@ def test_a_model_that_diverges_is_reported():
 
     result = audit(table(60), "y", loss=loss, **QUICK | {"epochs": 1})
     assert "With 9 rows, one model diverged and is left out: your loss." in result.results["notes"]
-    assert set(result.scores.model) == {"reference", "remedy", "inner", "outer"}
+    assert set(result.scores.model) == {"reference", "remedy", "linearise", "inner", "outer"}
 
 
 @pytest.mark.parametrize(
@@ -206,7 +209,7 @@ def test_a_model_gets_the_head_that_it_lacks():
 
 def test_the_region_out_holds_the_remote_rows():
     held_out = torch.tensor([0.0, 9.0, 0.2, -0.3, -7.0, 0.5, 0.1, 0.4]).unsqueeze(-1)
-    assert study.remote(held_out, torch.randn(50, 1)).nonzero().flatten().tolist() == [1, 4]
+    assert splitting.remote(held_out, torch.randn(50, 1)).nonzero().flatten().tolist() == [1, 4]
 
 
 @pytest.mark.parametrize("family", [em.Beta, em.Dirichlet])
@@ -255,8 +258,95 @@ def test_the_conclusion_follows_the_numbers(ratios, coverage, rank, faithful, wo
 
 
 def test_it_has_a_short_repr_and_a_view_for_notebooks(found):
-    shown = dataclasses.replace(found, results=found.results | {"conclusion": ["<b>One.", "Two."]})
+    advice = {"recommendation": {"lines": ["<b>One.", "Two."]}}
+    shown = dataclasses.replace(found, results=found.results | advice)
     assert repr(shown) == "Audit(regression of 'y': <b>One.)"
     view = shown._repr_html_()
     assert "<li>&lt;b&gt;One.</li>" in view
-    assert (view.count("<tr>"), view.count("<img")) == (len(found.results["runs"]) + 1, 1)
+    assert (view.count("<tr>"), view.count("<img")) == (len(found.candidates) + 1, 1)
+
+
+def test_every_model_is_scored_on_the_held_out_labels(found):
+    names = {"reference", "remedy", "linearise", "deep ensemble", "inner loss", "outer loss"}
+    assert set(found.candidates.index) == names | {"gradient boosting", "constant"}
+    rows = table().loc[found.results["held_out"]["rows"]]
+    q, own = found.remedy.predict(rows), found.results["candidates"]["remedy"]
+    law = stats.t(2 * q.alpha, q.gamma, (q.beta * (1 + q.nu) / (q.nu * q.alpha)).sqrt())
+    assert own["scores"]["nll"] == pytest.approx(-law.logpdf(rows.y).mean(), 1e-5)
+    assert own["scores"]["error"] == pytest.approx(((rows.y - law.mean()) ** 2).mean() ** 0.5, 1e-5)
+    written = found.remedy.table(rows)
+    held = rows.y.between(written.interval_low, written.interval_high)
+    assert own["conformal"]["coverage"] == pytest.approx(held.mean())
+
+
+def test_the_saved_intervals_hold_new_labels(monkeypatch, tmp_path):
+    """The networks are hardly trained, so only the calibration can bring the coverage to 90%."""
+    monkeypatch.setattr(Judge, "failure", lambda _, name: "it is bad" * (name == "remedy"))
+    frame = table(6000)
+    result = audit(frame[:3400], "y", max_rows=60, **QUICK | {"epochs": 1})
+    assert result.results["recommendation"]["model"] == "linearise"
+    for name, caution in {"remedy": "it is bad", "recommended": None}.items():
+        (model := getattr(result, name)).save(tmp_path / "model.npz")
+        loaded = Remedy.load(tmp_path / "model.npz")
+        written = loaded.table(new := frame[3400:])
+        pd.testing.assert_frame_equal(written, model.table(new))
+        assert loaded.caution == caution
+        held = new.y.between(written.interval_low, written.interval_high)
+        assert held.mean() == pytest.approx(0.9, abs=0.045)  # three deviations
+
+
+def judged(*, shift=0.0, other=0.0, ratio=1.0, too_low=False, seeds=0.01):
+    """y = x + noise. The remedy is off by ``shift``, and gradient boosting by ``other``."""
+    x = torch.randn(400, generator=(generator := torch.Generator().manual_seed(0)))
+    y = x + 0.3 * torch.randn(400, generator=generator)
+
+    def ensemble(*centres):
+        return Reference({"mean": torch.stack(centres), "variance": torch.ones(len(centres), 400)})
+
+    models = {
+        "remedy": em.NormalInverseGamma(x + shift, 50.0, 50.0, 4.5),
+        "reference": ensemble(*(x + seeds * i for i in range(5))),
+        "gradient boosting": ensemble(x + other, x + other),
+        "constant": ensemble(0 * x, 0 * x),
+    }
+    labels = Labels(Task("regression"), y, [])
+    candidates = {name: labels.scores(q) for name, q in models.items()}
+    conformal = {"level": 0.9, "coverage": 0.7 if too_low else 0.9, "coverage_out": 0.8, "width": 1}
+    candidates["remedy"]["conformal"] = conformal | {"standard_error": 0.02, "too_low": too_low}
+    scores = {"width_ratio": ratio, "coverage": 0.95, "rank_agreement": 0.9}
+    runs = [{"n": 100, "model": "remedy", "in": scores}]
+    advice = Judge(labels, models, candidates, runs).recommendation({})
+    return advice["model"], " ".join(advice["lines"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "model", "words"),
+    [
+        ({}, "remedy", "held 90% ± 2%"),
+        ({"ratio": 3.0}, None, "3.0 times as wide"),
+        ({"shift": 1.0}, None, "not predict the held-out rows clearly better than a constant"),
+        ({"too_low": True}, None, "held only 70%"),
+        ({"shift": 0.3}, "remedy", "gradient boosting is clearly better"),
+        ({"other": 0.3}, "remedy", "clearly better than gradient boosting"),
+        ({"other": 0.3, "seeds": 0.08}, "remedy", "another seed could undo"),
+    ],
+)
+def test_the_recommendation_follows_the_tests(changes, model, words):
+    recommended, text = judged(**changes)
+    assert recommended == model
+    assert words in text
+
+
+def test_groups_and_times_reach_the_split_and_the_bootstrap(run, monkeypatch):
+    frame = table(240).assign(who=[f"p{i // 6}" for i in range(240)])
+    frame["day"] = pd.date_range("2020-01-01", periods=240).strftime("%d.%m.%Y")
+    frame.to_csv("data.csv", index=False)
+    drawn = mock.Mock(wraps=splitting.resampling)
+    monkeypatch.setattr(study, "resampling", drawn)
+    quick = "--members", "10", "--epochs", "1", "--entropy-weight", "0.1", "--json"
+    status, out, _ = run("data.csv", "--target", "y", "--group", "who", "--time", "day", *quick)
+    document = json.loads(out)
+    assert (status, document["split"]) == (0, {"group": "who", "time": "day"})
+    assert sorted(document["held_out"]["rows"]) == list(range(182, 242))
+    assert list(document["columns"]) == ["x", "kind"]
+    assert {len(call.args[2]) for call in drawn.mock_calls} == {2}

@@ -1,3 +1,7 @@
+import gzip
+import tracemalloc
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +9,9 @@ import torch
 from sklearn import datasets
 from statsmodels.datasets import randhie
 
-from evidential_math.audit.table import TableError, read_table, reading
-from evidential_math.audit.table.features import Encoder, clean
+from evidential_math.audit.table import TableError, formats, read_table
+from evidential_math.audit.table.encoding import Encoder
+from evidential_math.audit.table.features import clean
 from evidential_math.audit.table.tasks import choose
 
 CLEAN = "size,town,label\n1520.5,Köln,NA\n-0.25,Bonn,None\n3,Köln,NA\n"
@@ -20,8 +25,8 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(tmp_path):
-    def call(content, **options):
-        path = tmp_path / "table.csv"
+    def call(content, name="table.csv", **options):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(path, **options)
 
@@ -56,6 +61,12 @@ def frame():
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         ("Survey\nof 2020\n" + CLEAN, {"skip_rows": 2}),
         (CLEAN.replace(",", " "), {"separator": " "}),
+        (CLEAN.replace(",", "  ").replace("\n", " \n"), {}),
+        (CLEAN.replace(",", " \t").replace("\n", " \n") + "\n", {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace("None", "None,,"), {}),
+        (CLEAN.replace("Bonn", '"Bonn\n\n"').replace("\n3", '\n"",""\n3'), {}),
+        (gzip.compress(CLEAN.encode()), {"name": "table.csv.gz"}),
     ],
 )
 def test_other_spellings_give_the_clean_table(read, content, options):
@@ -71,10 +82,16 @@ def test_other_spellings_give_the_clean_table(read, content, options):
         (CLEAN.encode("utf-16-le"), "--encoding"),
         ("Survey\n" + CLEAN, "--skip-rows"),
         ("Survey,,\n" + CLEAN, "--skip-rows"),
-        (CLEAN.replace(",", " "), "one column.*--separator"),
+        (CLEAN.replace(",", ":"), "one column.*--separator"),
+        (CLEAN.partition("\n")[0], "no rows"),
+        ("1.5,2\n3,4\n", "row 1 .* looks like data.*--no-header"),
+        ("5.1,a\n4.9,b\n4.7,a\n5.0,b\n", "row 1 .* looks like data.*--no-header"),
+        ("a,b\nkg,m\n1,2\n3,4\n", "row 2 .* units or names, such as 'kg'"),
+        ("a,b\n" + "".join(f"{60 + i} kg,x\n" for i in range(9)), "'60 kg'.*unit"),
+        ("a,b\n" + "".join(f"{i}.5m/s,x\n" for i in range(9)), "'0.5m/s'.*unit"),
         (CLEAN.replace("town", " size"), "several columns are called 'size'"),
         (CLEAN.replace("Bonn,", ""), "row 3 .* 2 cells, and the header has 3"),
-        (CLEAN.replace("Bonn", "Bonn,x"), "line 3, saw 4"),
+        (CLEAN.replace("Bonn", "Bonn,x"), "row 3 .* 4 cells, and the header has 3"),
         (CLEAN.replace("Bonn", '"Bonn'), "quotes"),
         (CLEAN.replace("-0.25", "low"), "'size' holds numbers, but row 3 has 'low'.*--missing"),
         (CLEAN + "1523.25,Total,\n", "row 5 .* 'Total' row"),
@@ -97,14 +114,78 @@ def test_options_settle_what_is_unclear(read):
     assert read(stray, categorical=["a"]).a.tolist() == ["1", "low", "NA", "2"]
 
 
-def test_the_limits_are_named(read, monkeypatch):
-    with pytest.raises(TableError, match="more than 2000 columns"):
-        read(",".join(map(str, range(2001))))
-    with pytest.raises(TableError, match=r"1001 features.*1000"):
-        Encoder.fit(pd.DataFrame(np.eye(2, 1001)))
-    monkeypatch.setattr(reading, "MOST_BYTES", 10)
-    with pytest.raises(TableError, match="the limit is"):
+def test_a_file_without_a_header_keeps_every_row(read):
+    found = read("1.5 \t2 \n3 \t4 \n\n", header=False)
+    assert found.to_dict() == {"1": {1: 1.5, 2: 3}, "2": {1: 2, 2: 4}}
+    assert list(read("2020,1990\n3,4\n", header=True)) == ["2020", "1990"]
+    assert list(read(pd.DataFrame(np.eye(4)).to_csv(index=False))) == ["0", "1", "2", "3"]
+
+
+def test_codes_with_a_letter_stay_labels(read):
+    assert read("a,b\n3G,1\n4G,2\n5G,3\n").a.tolist() == ["3G", "4G", "5G"]
+
+
+def test_a_late_word_among_many_numbers_is_found(read):
+    with pytest.raises(TableError, match="row 300002 has 'low'"):
+        read("a,b\n" + "1,2\n" * 300_000 + "low,2\n")
+
+
+def test_other_formats_give_the_clean_table(tmp_path):
+    frame = pd.DataFrame(EXPECTED)
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.set_index("size").to_parquet(tmp_path / "indexed.parquet")
+    frame.to_csv(tmp_path / "t.zip", index=False)
+    for path in list(tmp_path.iterdir()):
+        assert read_table(path).to_dict("list") == EXPECTED
+
+    with pd.ExcelWriter(path := tmp_path / "two.xlsx") as book:
+        frame[:1].to_excel(book, sheet_name="notes")
+        frame.to_excel(book, sheet_name="data", index=False, startrow=2)
+    found = read_table(path, sheet="data")
+    assert (found.to_dict("list"), list(found.index)) == (EXPECTED, [4, 5, 6])
+    for sheet in None, "other":
+        with pytest.raises(TableError, match=r"\['notes', 'data'\].*--sheet"):
+            read_table(path, sheet=sheet)
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.csv.gz", "t.zip", "t.pkl", "t.xls"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(read, name):
+    with pytest.raises(TableError, match=name):
+        read(CLEAN, name)
+
+
+def test_empty_lines_take_no_memory_for_their_cells(read):
+    names = ",".join(f"x{i}" for i in range(200))
+    content = names + ("\n" + ",".join("1" * 200)) * 5 + "\n" * 50_000 + ",,,\n" * 50_000
+    tracemalloc.start()
+    found = read(content)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.shape == (5, 200)
+    assert peak < 100_000 * 200  # a byte for each cell that is not there
+
+
+def test_the_limits_are_named(read, monkeypatch, tmp_path):
+    with pytest.raises(TableError, match="more than 5000 columns"):
+        read(",".join(map(str, range(5001))))
+    with pytest.raises(TableError, match=r"5001 features.*5000"):
+        Encoder.fit(pd.DataFrame({"a": list(map(str, range(5001)))}))
+    pd.DataFrame(EXPECTED).to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(formats, "MOST_CELLS", 8)
+    with pytest.raises(TableError, match="more than 8 cells"):
+        read_table(tmp_path / "t.parquet")
+    monkeypatch.setattr(formats, "MOST_LINES", 3)
+    with pytest.raises(TableError, match="more than 3 lines"):
         read(CLEAN)
+    monkeypatch.setattr(formats, "MOST_BYTES", 1_000_000)
+    with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("sheet", large := b"a" * 1_000_001)
+    (tmp_path / "t.csv").write_bytes(large)
+    (tmp_path / "t.gz").write_bytes(gzip.compress(large))
+    for name in "t.csv", "t.gz", "t.xlsx":
+        with pytest.raises(TableError, match="more than 1 MB"):
+            read_table(tmp_path / name)
 
 
 def test_every_dropped_row_and_column_is_listed(frame):
@@ -118,14 +199,52 @@ def test_every_dropped_row_and_column_is_listed(frame):
         valid=range(0, 160, 2),
     )
     frame.loc[3, "y"], frame.loc[[3, 5], "x"], frame.loc[7, "kind"] = np.nan, np.inf, None
+    frame["Unnamed: 0"] = frame["visitId"] = [*range(40)] * 2
     before = frame.copy()
     table = clean(frame, "y", (), ["secret"])
     assert list(table.features) == ["x", "kind", "valid"]
-    assert set(table.features.kind) == {"1", "2"}
+    assert set(table.features.kind.dropna()) == {"1", "2"}
     assert {x["column"] for x in table.dropped_columns} == {*before} - {*table.features, "y"}
-    assert [group["rows"] for group in table.dropped_rows] == [[3], [5], [7]]
-    assert len(table.target) == 77
+    assert [group["rows"] for group in table.dropped_rows] == [[3]]
+    assert "--group" in table.dropped_columns[-1]["reason"]
+    assert len(table.target) == 79
+    assert table.notes[0].startswith("2 rows have gaps, 2 in all, in 'x', 'kind'.")
     pd.testing.assert_frame_equal(frame, before)
+
+
+def test_gaps_are_imputed_from_the_training_rows_and_marked():
+    training = pd.DataFrame({"a": [1.0, 3.0, 11.0, np.nan], "b": ["u", "v", None, "u"], "c": 0.0})
+    training.loc[0, "c"] = 1.0
+    new = pd.DataFrame({"a": [np.nan, 1000.0], "b": ["w", None], "c": [1.0, np.nan]})
+    filled = np.array([1, 3, 11, 3])
+    a = (np.array([3, 1000]) - filled.mean()) / filled.std()
+    expected = [[a[0], 0, 0, 0.75, 1, 0], [a[1], 0, 0, -0.25, 0, 1]]
+    np.testing.assert_allclose(Encoder.fit(training)(new), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%y", "%Y/%m/%d", "%d-%b-%y", "%B %d, %Y"),
+        *("%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M", "%d %b %Y"),
+    ],
+)
+def test_dates_are_handled_alike_in_every_spelling(read, frame, spelling):
+    days = np.random.default_rng(0).permutation(80) // 4
+    frame["d"] = (pd.Timestamp("2020-01-25") + pd.to_timedelta(days, "D")).strftime(spelling)
+    table = read(frame.to_csv(index=False))
+    (dropped,) = clean(table, "y").dropped_columns
+    assert (dropped["column"], dropped["reason"][:5]) == ("d", "dates")
+    assert clean(table, "y", time="d").times.tolist() == days.tolist()
+
+
+def test_dates_whose_order_is_unclear_need_a_format(frame):
+    frame["d"] = ["01/02/2020", "02/01/2020"] * 40
+    with pytest.raises(TableError, match=r"'01/02/2020' may start with the day.*--date-format"):
+        clean(frame, "y", time="d")
+    assert clean(frame, "y", time="d", date_format="%d/%m/%Y").times[:2].tolist() == [1, 0]
+    with pytest.raises(TableError, match="row 0 of 'd' has 'soon'"):
+        clean(frame.assign(d="soon"), "y", time="d")
 
 
 def test_doubtful_columns_are_kept_with_a_note(frame):
@@ -153,7 +272,8 @@ def test_a_table_that_cannot_be_used_says_why(frame):
         (frame, "z", "no column 'z': the table has 'x', 'y'"),
         (frame[:10], "y", "10 rows"),
         (frame.assign(x=1), "y", "no column is left.*constant"),
-        (frame.assign(x=frame.x.where(frame.index < 45)), "y", "45 complete rows.*'x' is missing"),
+        (frame.assign(y=frame.y.where(frame.index < 45)), "y", "45 rows are left.*'y' is missing"),
+        (frame.assign(x=[[1, 2]] * 80), "y", "'x' holds lists"),
         (frame[["x"]], frame.y[:5], r"shape \[80\], got \[5\]"),
         (frame[["x"]], frame.y[::-1], "different indices"),
         (np.zeros((80, 2, 2)), frame.y, r"\[80, 2, 2\]"),
@@ -188,6 +308,8 @@ def test_the_task_follows_from_the_target():
         ([1.0, -1.0], "counts", "-1 in row 1"),
         (np.arange(40.0), "classification", "40 classes"),
         ([3.0, 3.0], None, "'3' in every row"),
+        ([1.0, 1e160], None, r"limits are 1e-100 to 1e\+100"),
+        ([0.0, 1e-160], None, "other units"),
         ([1.0, 2.0], "ranking", "'ranking'"),
     ],
 )

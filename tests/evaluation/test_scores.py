@@ -16,7 +16,12 @@ from torch import distributions as D
 
 import evidential_math as em
 from evidential_math.evaluation.predictions import Prediction
-from evidential_math.evaluation.scores import add_detection, add_faithfulness, against_labels
+from evidential_math.evaluation.scores import (
+    Scored,
+    add_detection,
+    add_faithfulness,
+    against_labels,
+)
 from evidential_math.reference import Reference
 
 N = 40
@@ -173,11 +178,22 @@ def test_faithfulness_matches_compare(family):
         likeliest = reference.samples[name].mean(0).argmax(1, keepdim=True)
         ours, theirs = (x.gather(1, likeliest)[:, 0] for x in (ours, theirs))
     found = em.evaluate(q, [1] * N, reference=reference)
-    assert found.scores["width_ratio"] == approx(float(ours.mean() / theirs.mean()))
+    share = np.quantile(np.random.default_rng(0).normal(size=(60, 20_000)), 0.95, 0).mean() / 1.645
+    assert found.scores["width_ratio"] == approx(float(share * ours.mean() / theirs.mean()), 0.005)
     assert found.scores["rank_agreement"] == approx(stats.spearmanr(ours, theirs).statistic)
     assert "reference's, within 25%" in found.conclusion
     narrow = Reference({name: (reference.samples[name] + marginal.mean) / 2})
     assert "too wide" in em.evaluate(q, [1] * N, reference=narrow).conclusion
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(3, 200), (5, 200), (200, 10)])
+def test_few_members_of_the_same_law_have_its_width(ours, theirs):
+    q, reference = (
+        Reference({"mean": torch.randn(d, 4000), "variance": torch.ones(d, 4000)})
+        for d in (ours, theirs)
+    )
+    add_faithfulness(found := Scored(), Prediction(q), reference, 0.9)
+    assert found.scores["width_ratio"].value == approx(1, abs=0.05)
 
 
 def test_standard_errors_match_the_spread_over_data_sets():

@@ -1,6 +1,7 @@
-"""Is evidential uncertainty faithful on your table? The function behind ``evidential audit``."""
+"""What to deploy on your table, and whether evidential uncertainty is faithful on it."""
 
-from .reading import TableError, read_table
+from .errors import TableError
+from .reading import read_table
 from .remedy import Remedy
 from .run import Audit, audit
 

@@ -31,7 +31,9 @@ def cautions(runs: list[Run], validated: bool, task: Task, held_out: int) -> lis
             f"The reference hardly narrows with more rows, but it also trains longer there: "
             f"{large['epochs']} epochs against {small['epochs']}. --epochs makes them equal."
         )
-    evidential = [run["epochs"] for run in runs if run["model"] not in ("reference", "remedy")]
+    evidential = [
+        run["epochs"] for run in runs if run["model"].startswith(("inner", "outer", "own"))
+    ]
     if validated and (early := sum(epochs <= _EARLY for epochs in evidential)):
         notes.append(
             f"{early} of the {len(evidential)} evidential runs were best on the validation rows "

@@ -30,9 +30,10 @@ def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
     for run in runs:
         scores.setdefault(title(run), {})[run["n"]] = run["in"]
     reference, remedy = scores.pop("reference"), scores.pop("remedy")
+    linearised = scores.pop("linearise", {})
     models = {name: x for name, x in scores.items() if len(x) == 2}  # the others diverged
     sized = [name for name, x in models.items() if all(map(_right_size, x.values()))]
-    faithful = [n for n in sized if all(x["coverage"] >= _WELL_COVERED for x in models[n].values())]
+    faithful = [name for name in sized if not any(map(fault, models[name].values()))]
 
     sizes = f"with both {small} and {large} training rows"
     if not models:
@@ -40,7 +41,8 @@ def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
     elif faithful:
         lines = [
             f"The uncertainty of {len(faithful)} of the {len(models)} evidential models is "
-            f"faithful on this table, {sizes}: {'; '.join(faithful)}."
+            f"faithful on this table, {sizes}: {'; '.join(faithful)}. That is one run of each, "
+            "which another seed may undo."
         ]
     elif sized:
         lines = [
@@ -58,7 +60,19 @@ def conclude(runs: list[Run]) -> tuple[bool, list[str]]:
         lines += _findings(models, reference, small, large)
     lines += _weight(runs, large)
     lines.append(_account("The remedy, a network fitted to the reference,", remedy, small, large))
+    if len(linearised) == 2:
+        name = "linearise, one network with three refits,"
+        lines.append(_account(name, linearised, small, large))
     return bool(faithful), lines
+
+
+def fault(scores: dict[str, float]) -> str | None:
+    """Why a model's band is not faithful at one size, if it is not."""
+    if not _right_size(scores):
+        return f"its band is {times(scores['width_ratio'])} as wide as the reference's"
+    if not scores["coverage"] >= _WELL_COVERED:
+        return f"its band holds only {scores['coverage']:.0%} of the reference's predictions"
+    return None
 
 
 def _right_size(scores: dict[str, float]) -> bool:
@@ -107,13 +121,13 @@ def _findings(
         if ranks[best] < _WELL_RANKED:
             lines.append(
                 "Order: none ranks the rows by uncertainty much as the reference does; the best "
-                f"has the {figure} ({best})."
+                f"in this run has the {figure} ({best})."
             )
         else:
             size = "is right too" if _right_size(models[best][large]) else "is still wrong"
             lines.append(
-                f"Order: the best model ranks the rows by uncertainty much as the reference does "
-                f"({best}; {figure}), and its size {size}."
+                "Order: the best model in this run ranks the rows by uncertainty much as the "
+                f"reference does ({best}; {figure}), and its size {size}."
             )
     return lines
 

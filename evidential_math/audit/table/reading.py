@@ -1,29 +1,24 @@
-"""Reads a CSV file, and decides which of its columns hold numbers."""
+"""Reads a table from a file: finds its header, and which of its columns hold numbers."""
 
-import csv
+import itertools
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-MOST_BYTES = 100_000_000
-MOST_COLUMNS = 2000
-_EVIDENCE = 5000  # rows that decide the decimal mark; a later one that disagrees is an error
-_SEPARATORS = ",", ";", "\t", "|"
-MISSING = "", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?", "-", "–", "—", "."
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?"  # 1,234.5
-_DRESSED = r"[-+(]?[$€£¥<>~']? ?[-+]?\d[\d.,' \u00a0\u202f]*[%$€£¥)-]?"  # $1,200, 12% and 1 200
-_ADVICE = "check the quotes, --separator, and --skip-rows for lines above the header"
+from . import formats
+from .cells import MISSING, Spelling, decimal_mark, labels
+from .errors import TableError, require_columns, require_distinct
+from .formats import ADVICE, Text, parquet_chunks
 
-
-class TableError(ValueError):
-    """A table cannot be audited as it stands. The message names the cause and what settles it.
-
-    Options are spelled as on the command line: ``--skip-rows`` is the argument ``skip_rows``.
-    """
+_EVIDENCE = 20_000  # cells that decide the decimal mark; a later one that disagrees is an error
+_CHUNK = 500_000  # cells
+_AS_TEXT: Any = {"dtype": object, "na_filter": False}
+_GAPS = {*MISSING, *(x.upper() for x in MISSING), "NaN", "None"}
 
 
 def read_table(
@@ -37,16 +32,19 @@ def read_table(
     missing: Collection[str] = (),
     categorical: Collection[str] = (),
     ignore: Collection[str] = (),
+    header: bool | None = None,
+    sheet: str | None = None,
 ) -> pd.DataFrame:
-    """A CSV file of at most 100 MB, with float columns for numbers and text for the rest.
+    """A table, with float columns for numbers and text for the rest.
 
     Names and cells lose the spaces around them. An empty cell is missing. So is ``NA``, ``null``,
     ``?`` or the like in a column of numbers, but among text it is a label like any other. The
     index holds each row's number as a spreadsheet shows it.
 
     Args:
-        path: The file, with a header.
-        separator: By default, that of comma, semicolon, tab and ``|`` which the header has most of.
+        path: An ``.xlsx`` or ``.parquet`` file, or else text, which may be a ``.gz`` or ``.zip``.
+        separator: By default, that of comma, semicolon, tab and ``|`` which the first row has most
+            of, or else ``" "``, which stands for any run of blanks and tabs.
         decimal: ``"."`` or ``","``. By default a comma if numbers such as 0,5 leave no doubt.
         thousands: The character between groups of three digits, if there is one.
         encoding: Of the file's text.
@@ -54,165 +52,189 @@ def read_table(
         missing: More words that stand for a missing value, in any column.
         categorical: Columns to keep as text, even if they look like numbers.
         ignore: Columns that are kept as text too, since they will not be used.
+        header: Whether the first row holds names; if not, the columns are "1", "2" and so on. By
+            default it does, but one that looks like the other rows is refused.
+        sheet: The name of a workbook's sheet, if it has several.
 
     Raises:
-        TableError: If the file could be read in two ways, or in none.
+        TableError: If the file could be read in two ways or in none, or is beyond a limit.
     """
-    if (size := Path(path).stat().st_size) > MOST_BYTES:
-        raise TableError(
-            f"{path} has {size / 1e6:.0f} MB, and the limit is {MOST_BYTES / 1e6:.0f} MB: "
-            "pass a random sample of its rows"
-        )
-    if decimal not in (None, ".", ","):
-        raise TableError(f"--decimal must be '.' or ',', got {decimal!r}")
-    if thousands is not None and thousands not in {",", ".", "'", " "} - {decimal}:
-        raise TableError(
-            "--thousands must be a comma, point, apostrophe or space, and not the decimal mark, "
-            f"got {thousands!r}"
-        )
-    raw, separator = _parse(path, "\t" if separator == r"\t" else separator, encoding, skip_rows)
-    cells = _cells(raw, path)
-    cells = cells.mask(cells.isin([word.strip() for word in missing]), "")
-    require_columns(cells, [*categorical, *ignore])
-    texts = {*categorical, *ignore}
-    if decimal is None:
-        free = cells.drop(columns=list(texts))
-        decimal = {",": ".", ".": ","}.get(thousands or "") or _decimal(free, separator)
-    return pd.DataFrame(
-        {
-            name: column.where(column != "") if name in texts else typed(column, decimal, thousands)
-            for name, column in cells.items()
-        }
-    )
+    options = separator, decimal, thousands, encoding, skip_rows, missing, header, sheet
+    return Reader(Path(path), *options).whole([*categorical, *ignore])
 
 
-def typed(text: pd.Series, decimal: str = ".", thousands: str | None = None) -> pd.Series:
-    """A column of stripped text as floats if it holds numbers, or else with NaN where empty."""
-    codes, distinct = pd.factorize(text)  # so that each distinct word is parsed once
-    words = pd.Series(distinct, dtype=object)
-    plain = words
-    if thousands:
-        plain = plain.str.replace("[\u00a0\u202f]", " ", regex=True)
-        grouped = plain.str.fullmatch(_GROUPED.format(f"[{thousands}]", f"[{decimal}]"))
-        plain = plain.mask(grouped, plain.str.replace(thousands, ""))
-    if decimal == ",":
-        plain = plain.str.translate(str.maketrans(",.", ".,"))
-    numbers = pd.to_numeric(plain.str.replace("−", "-"), errors="coerce").astype(float)
-    other = words[numbers.isna()]
-    other = other[~other.str.lower().isin(MISSING)]
-    if other.empty and numbers.notna().any():
-        return pd.Series(numbers.to_numpy()[codes], text.index, name=text.name)
-    dressed = other[other.str.fullmatch(_DRESSED)]
-    numeric = np.isin(codes, [*numbers.dropna().index, *dressed.index]).sum()
-    if numeric <= np.isin(codes, other.index.difference(dressed.index)).sum():
-        return text.where(text != "")
-    stray = text[np.isin(codes, other.index)]
-    place = f"column {text.name!r} holds numbers, but row {stray.index[0]} has {stray.iloc[0]!r}"
-    if other.index[0] in dressed.index:
-        raise TableError(
-            f"{place}: set --decimal or --thousands, or remove the unit, or name the column in "
-            "--categorical or --ignore"
-        )
-    raise TableError(
-        f"{place}: correct it, or pass --missing {stray.iloc[0]!r}, or name the column in "
-        "--categorical or --ignore"
-    )
+@dataclass(frozen=True)
+class Reader:
+    """A file and the options of `read_table`."""
 
+    path: Path
+    separator: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str = "utf-8-sig"
+    skip_rows: int = 0
+    missing: Collection[str] = ()
+    header: bool | None = None
+    sheet: str | None = None
 
-def require_columns(table: pd.DataFrame, names: Iterable[Any]) -> None:
-    for name in names:
-        if name not in table.columns:
-            raise TableError(f"there is no column {name!r}: the table has {listed(table.columns)}")
-
-
-def require_distinct(names: list[str]) -> None:
-    if repeated := [name for name, n in pd.Series(names).value_counts().items() if n > 1]:
-        raise TableError(f"several columns are called {repeated[0]!r}: rename all but one")
-
-
-def listed(items: Iterable[Any], most: int = 12) -> str:
-    shown = [repr(item) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
-
-
-def _parse(
-    path: Any, separator: str | None, encoding: str, skip_rows: int
-) -> tuple[pd.DataFrame, str]:
-    """The rows from the header on, as text with None for absent cells, and the separator."""
-    if separator is not None and len(separator) != 1:
-        raise TableError(f"--separator must be one character, got {separator!r}")
-    try:
-        with Path(path).open(encoding=encoding) as file:
-            lines = ((i, line) for i, line in enumerate(file) if i >= skip_rows)
-            start, header = next(((i, s) for i, s in lines if s.strip(",;\t| \n")), (0, ""))
-            if not header:
-                raise TableError(f"{path} has no header and no rows")
-            if "\0" in header:
-                raise UnicodeError
-            separator = separator or max(
-                _SEPARATORS, key=lambda s: len(next(csv.reader([header], delimiter=s)))
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise TableError(f"--decimal must be '.' or ',', got {self.decimal!r}")
+        if self.thousands not in {None, *{",", ".", "'", " "} - {self.decimal}}:
+            raise TableError(
+                "--thousands must be a comma, point, apostrophe or space, and not the decimal "
+                f"mark, got {self.thousands!r}"
             )
-            if header.count(separator) >= MOST_COLUMNS:
-                raise TableError(f"{path} has more than {MOST_COLUMNS} columns, which is the limit")
-            file.seek(0)
-            # Only the Python engine tells a row that is too short from one with empty cells.
-            raw = pd.read_csv(
-                file,
-                sep=separator,
-                header=None,
-                skiprows=start,
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                engine="python",
+
+    def whole(self, texts: Collection[str]) -> pd.DataFrame:
+        """pandas parses what is plainly numbers, and the other columns are read again as text."""
+        if self._is_parquet:
+            (frame,) = parquet_chunks(self.path, None)
+            require_distinct(frame.columns)
+            require_columns(frame.columns, texts)
+            words = frame[_not_numbers(frame, texts)]
+            blanks = pd.to_numeric(pd.Series(list(self.missing), dtype=object), errors="coerce")
+            frame = frame.drop(columns=words.columns).astype(float).reindex(columns=frame.columns)
+            frame = frame.mask(frame.isin(blanks))
+            return self._joined(frame, words, texts, Spelling(self.decimal or ".", self.thousands))
+
+        file = self._text(limited=True)
+        counted = itertools.islice(file.rows(), formats.MOST_LINES + 1)
+        cells, filled = np.fromiter(counted, np.dtype((np.int32, 2))).T
+        formats.require_size(self.path, len(cells), formats.MOST_LINES, "lines")
+        width = min(filled.max(), len(file.first))
+        file.require_width(cells, filled, width, file.start)
+        if width < 2:
+            raise TableError(f"{self.path} has only one column, {file.first[0][:80]!r}: {ADVICE}")
+        names, skipped = self._names(file, width), filled == 0
+        skipped[0] = self.header is not False
+        require_columns(names, texts)
+        index = file.start + np.flatnonzero(~skipped)
+        if not len(index):
+            raise TableError(f"{self.path} has no rows under its header")
+
+        def read(columns: Collection[str], **options: Any) -> pd.DataFrame:
+            places = np.flatnonzero(pd.Index(names).isin(columns))
+            skip = skipped.tolist().__getitem__ if skipped[1:].any() else int(skipped[0])
+            found = file.read(usecols=places, skiprows=_bounded(skip, len(skipped)), **options)
+            if len(found) != len(rows := index[: options.get("nrows")]):
+                raise TableError(f"{self.path} is not a table: {ADVICE}")
+            return found.set_axis(rows).set_axis([names[i] for i in places], axis=1)
+
+        sample = read(names, nrows=max(5, _EVIDENCE // width), **_AS_TEXT)
+        spelling = self._examined(file, sample, texts)
+        gaps = [*_GAPS, *(word.strip() for word in self.missing)]
+        frame = read(names, decimal=spelling.decimal, na_values=gaps, keep_default_na=False)
+        others = _not_numbers(frame, texts)
+        others += [name for name in frame.columns[frame.isna().all()] if name not in others]
+        words = read(others, **_AS_TEXT) if others else frame[[]]
+        whole = frame.columns[[kind.kind in "iu" for kind in frame.dtypes]]
+        if len(whole):  # in one block, since pandas converts a dict's columns one by one
+            frame = pd.concat([frame.drop(columns=whole), frame[whole].astype(float)], axis=1)
+        frame = self._joined(frame[names], words, texts, spelling)
+        return frame.drop(columns=[x for x in others if "Unnamed" in x and frame[x].isna().all()])
+
+    def chunks(self, texts: Collection[str]) -> Iterator[tuple[pd.DataFrame, Spelling]]:
+        """Every row but the blank lines, as stripped text, a part at a time and without limit."""
+        if self._is_parquet:
+            for frame in parquet_chunks(self.path, _CHUNK):
+                require_distinct(frame.columns)
+                yield _stripped(frame), Spelling()
+            return
+        file = self._text(limited=False)
+        names = self._names(file, width := len(file.first))
+        rows, row, spelling = file.rows(), file.start, None
+        options = {"names": range(width), "usecols": range(width), "skip_blank_lines": False}
+        for frame in file.chunks(chunksize=max(6, _CHUNK // width), **options, **_AS_TEXT):
+            cells, filled = np.array(list(itertools.islice(rows, len(frame)))).T
+            file.require_width(cells, filled, max(i for i, x in enumerate(file.first, 1) if x), row)
+            kept = cells > 0
+            kept[0] &= spelling is not None or self.header is False
+            frame = frame.set_axis(range(row, row := row + len(frame))).set_axis(names, axis=1)
+            frame = _stripped(frame[kept])
+            spelling = spelling or self._examined(file, frame[: _EVIDENCE // width + 5], texts)
+            yield frame, spelling
+
+    def blanked(self, words: pd.Series) -> pd.Series:
+        """Without the words that stand for no value."""
+        return words.mask(words.isin([word.strip() for word in self.missing]), "")
+
+    @property
+    def _is_parquet(self) -> bool:
+        return self.path.suffix.lower() in (".parquet", ".pq")
+
+    def _text(self, limited: bool) -> Text:
+        return Text(self.path, self.separator, self.encoding, self.skip_rows, self.sheet, limited)
+
+    def _names(self, file: Text, width: int) -> list[str]:
+        if self.header is False:
+            return [str(i + 1) for i in range(width)]
+        if file.first[:width].count("") > width / 2:
+            raise TableError(f"row {file.start} of {self.path} names few of the columns: {ADVICE}")
+        names = [name or f"Unnamed: {i}" for i, name in enumerate(file.first[:width])]
+        if self.header is None:
+            self._require_names(file, names, Spelling().numbers(pd.Series(names)).notna().all())
+        require_distinct(names)
+        return names
+
+    def _require_names(self, file: Text, names: list[str], like_a_row: bool) -> None:
+        # pandas calls the columns of an array 0, 1, 2 and so on.
+        counting = [str(i) for i in range(len(names))]
+        if like_a_row and names[1:] not in (counting[1:], counting[:-1]):
+            raise TableError(
+                f"row {file.start} of {self.path} looks like data, such as {names[0]!r}: pass "
+                "--no-header to call the columns 1, 2, ..., or --header if these are their names"
             )
-    except UnicodeError:
-        raise TableError(
-            f"{path} is not text in {encoding.removesuffix('-sig')}: save it as CSV in UTF-8, or "
-            "pass --encoding, such as cp1252 or utf-16"
-        ) from None
-    except LookupError:
-        raise TableError(f"--encoding {encoding!r} is not known") from None
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise TableError(f"{path} is not a table: {str(error).rstrip('.')}; {_ADVICE}") from None
-    raw.index += start + 1
-    return raw, separator
+
+    def _examined(self, file: Text, sample: pd.DataFrame, texts: Collection[str]) -> Spelling:
+        """The spelling of the first rows. It refuses a header that is data, and a row of units."""
+        free = sample.drop(columns=list(texts), errors="ignore")
+        codes, distinct = pd.factorize(np.vstack([free.columns, free.to_numpy(object)]).ravel())
+        words = self.blanked(pd.Series(distinct, dtype=object).str.strip())
+        decimal = self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
+        spelling = Spelling(decimal or decimal_mark(words, file.separator), self.thousands)
+        if len(free) < 3 or free.empty:
+            return spelling
+        codes = codes.reshape(-1, free.shape[1])
+        number = spelling.numbers(words).notna().to_numpy()[codes]
+        word = ~number & ~words.str.lower().isin(MISSING).to_numpy()[codes]
+        numeric = number[2:].any(0) & ~word[2:].any(0)
+        if self.header is None:
+            alike = np.where(numeric, number[0], (codes[1:] == codes[0]).any(0))
+            self._require_names(file, list(sample.columns), numeric.any() and alike.all())
+        if (units := word[1] & numeric).sum() > max(1, numeric.sum() / 2):
+            advice = "remove --no-header" if self.header is False else "delete that row"
+            raise TableError(
+                f"row {free.index[0]} of {self.path} holds units or names, such as "
+                f"{free.iloc[0][units].iloc[0]!r}, above the numbers: {advice}"
+            )
+        return spelling
+
+    def _joined(
+        self, frame: pd.DataFrame, words: pd.DataFrame, texts: Collection[str], spelling: Spelling
+    ) -> pd.DataFrame:
+        """The frame, with these columns of text, or the numbers in them, in place of its own."""
+        words, typed = _stripped(words), {}
+        for _, column in words.items():
+            last = "".join(column.iloc[-1:])
+            if last.lower().rstrip(":") in ("total", "sum") and (column == last).sum() == 1:
+                row = column.index[-1]
+                raise TableError(f"row {row} of {self.path} is a {last!r} row: delete it")
+        for name, column in words.items():
+            column = self.blanked(column)
+            typed[name] = column.where(column != "") if name in texts else spelling.typed(column)
+        parts = [frame.drop(columns=words.columns), pd.DataFrame(typed, frame.index)]
+        return pd.concat(parts, axis=1)[frame.columns] if typed else frame
 
 
-def _cells(raw: pd.DataFrame, path: Any) -> pd.DataFrame:
-    """Stripped text under the header's names, without the empty rows and columns."""
-    cells = raw.fillna("").map(str.strip)
-    filled = cells != ""
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-    if cells.shape[1] < 2:
-        raise TableError(f"{path} has only one column, {raw.iloc[0, 0][:80]!r}: {_ADVICE}")
-    if (short := raw.loc[cells.index, cells.columns].isna().any(axis=1)).any():
-        row = short.idxmax()
-        raise TableError(
-            f"row {row} of {path} has {raw.loc[row].count()} cells, and the header has "
-            f"{raw.shape[1]}: complete or delete that row"
-        )
-    names = [name or f"Unnamed: {i}" for i, name in cells.iloc[0].items()]
-    if (cells.iloc[0] == "").mean() > 0.5:
-        raise TableError(f"row {cells.index[0]} of {path} names few of the columns: {_ADVICE}")
-    require_distinct(names)
-    for column, word in cells.iloc[-1].items():
-        if word.lower().rstrip(":") in ("total", "sum") and (cells[column] == word).sum() == 1:
-            raise TableError(f"row {cells.index[-1]} of {path} is a {word!r} row: delete it")
-    return cells.iloc[1:].set_axis(names, axis=1)
+def _not_numbers(frame: pd.DataFrame, texts: Collection[str]) -> list[str]:
+    return [name for name, kind in frame.dtypes.items() if kind.kind not in "iuf" or name in texts]
 
 
-def _decimal(cells: pd.DataFrame, separator: str) -> str:
-    """The decimal mark. A comma needs a number such as 0,5: for 1,234 alone, `typed` raises."""
-    words = pd.Series(pd.unique(cells.head(_EVIDENCE).to_numpy().ravel()), dtype=object)
-    marked, sure = {}, {}
-    for mark in ",.":
-        marked[mark] = words[words.str.fullmatch(rf"[-+−]?\d*[{mark}]\d+([eE][-+]?\d+)?")]
-        sure[mark] = (~marked[mark].str.fullmatch(_GROUPED.format(f"[{mark}]", "$"))).sum()
-    if separator == ";" and len(marked["."]) and not sure["."] and not sure[","]:
-        raise TableError(
-            f"between semicolons, the point in {marked['.'].iloc[0]!r} could mark decimals or "
-            "thousands: pass --decimal . or --thousands ."
-        )
-    return "," if sure[","] > sure["."] else "."
+def _stripped(frame: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({name: labels(x) for name, x in frame.items()}, frame.index, dtype=object)
+
+
+def _bounded(skip: Any, rows: int) -> Any:
+    """pandas asks about one row beyond the last."""
+    return (lambda i: i < rows and skip(i)) if callable(skip) else skip

@@ -1,30 +1,49 @@
-"""The distilled network together with the coding of the table that it was fitted to."""
+"""A fitted network, with the coding of its table and a conformal calibration."""
 
 import os
 from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
 
 import evidential_math as em
-from evidential_math.reference import Distilled, StorageError
+from evidential_math.evaluation import Calibration
+from evidential_math.reference import Distilled, Linearised, StorageError
+from evidential_math.reference.archive import read_archive
 
-from .features import Encoder, as_frame, is_numeric, plain
-from .reading import TableError, listed, require_columns
+from .cells import MISSING, Spelling, labels
+from .encoding import Encoder
+from .errors import TableError, listed, require_columns
+from .features import as_frame, plain
+from .networks import Model, Networks, perceptron
 from .tasks import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FLAGS = "missing", "not a number", "new label", "far"
 
 
 class Remedy:
-    """Gives the bootstrap ensemble's uncertainty for raw rows, in one forward pass.
+    """Predicts for raw rows in one forward pass, with the uncertainty of a bootstrap ensemble.
 
     It comes from `audit`, or from `Remedy.load`.
+
+    Attributes:
+        calibration: For the intervals or sets that hold y. None in a file of format version 1.
+        caution: The test that it failed in its audit, if any.
     """
 
-    def __init__(self, model: Distilled, encoder: Encoder, task: Task) -> None:
+    def __init__(
+        self,
+        model: Distilled | Linearised,
+        encoder: Encoder,
+        task: Task,
+        calibration: Calibration | None = None,
+        caution: str | None = None,
+    ) -> None:
         self._model, self._encoder, self._task = model, encoder, task
+        self.calibration, self.caution = calibration, caution
 
     @property
     def columns(self) -> list[str]:
@@ -36,53 +55,159 @@ class Remedy:
         """The labels, in the order of the `Dirichlet`'s last axis. Empty for other tasks."""
         return list(self._task.classes)
 
-    def predict(self, rows: Any) -> em.Family:
+    def predict(self, rows: Any, *, impute: bool = False) -> em.Family:
         """A `Dirichlet`, `NormalInverseGamma` or `Gamma`, in float64 and the target's units.
 
         Args:
             rows: A DataFrame that has `columns`, in any order and among any others, or an array
                 like the one that was audited.
+            impute: Whether to predict for rows with a gap or a new label too. `table` flags them.
 
         Raises:
-            TableError: If a column or a cell is missing, or a label was in no training row.
+            TableError: If a column is missing. Without ``impute``, also if a cell is missing, or a
+                label was in no training row.
         """
         frame = as_frame(rows)
-        require_columns(frame, self.columns)
-        features = {}
-        for name, about in self._encoder.columns.items():
-            column = features[name] = plain(frame[name], "levels" in about)
-            if "levels" in about:
-                bad, wanted = ~column.isin(about["levels"]), f"one of {listed(about['levels'])}"
-            else:
-                bad, wanted = column.isna() | (not is_numeric(column)), "a finite number"
-            if bad.any():
-                row, value = next(iter(frame[name][bad].astype(object).items()))
-                raise TableError(f"column {name!r} must be {wanted}, but row {row} has {value!r}")
-        with torch.no_grad():
-            return self._task.in_target_units(self._model(self._encoder(pd.DataFrame(features))))
+        features, flags = self._read(frame)
+        unusable = (flags > 0) & (flags <= FLAGS.index("new label") + 1)
+        if unusable.any() and not impute:
+            column, row = np.argwhere(unusable.T)[0]
+            levels = self._encoder.columns[name := self.columns[column]].get("levels")
+            wanted = f"one of {listed(levels)}" if levels else "a finite number"
+            raise TableError(
+                f"column {name!r} must be {wanted}, but row {frame.index[row]} has "
+                f"{frame[name].astype(object).iloc[row]!r}: correct it, or pass impute=True"
+            )
+        return self._predict(features)
+
+    def table(self, rows: Any, level: float = 0.9) -> pd.DataFrame:
+        """What ``evidential predict`` adds to the rows, under their index. It refuses no row.
+
+        The columns are ``prediction``; ``interval_low`` and ``interval_high``, or a
+        ``probability_`` for each class and the ``prediction_set``; ``aleatoric`` and
+        ``epistemic``, which are standard deviations, or entropies in nats for classes; and
+        ``flags``. Without a `calibration`, intervals and sets are the model's own.
+        """
+        frame = as_frame(rows)
+        features, flags = self._read(frame)
+        q: Any = self._predict(features)
+        found: dict[str, Any] = (self._classes if self.classes else self._numbers)(q, level)
+        found["flags"] = words = np.full(len(frame), "", object)
+        for row, column in np.argwhere(flags):
+            flag = f"{FLAGS[flags[row, column] - 1]}: {self.columns[column]}"
+            words[row] += f"; {flag}" if words[row] else flag
+        return pd.DataFrame({name: np.asarray(x) for name, x in found.items()}, frame.index)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one ``.npz`` archive, as `Distilled.save` does, with the coding as its metadata."""
-        coding = {"columns": self._encoder.columns, "task": asdict(self._task)}
-        self._model.metadata = {"table": {"format_version": FORMAT_VERSION} | coding}
+        """Write one ``.npz`` archive: the network's own, with all else as its metadata."""
+        fix = self.calibration
+        self._model.metadata = {
+            "table": {
+                "format_version": FORMAT_VERSION,
+                "columns": self._encoder.columns,
+                "task": asdict(self._task),
+                "caution": self.caution,
+                # As text, since JSON has no infinity.
+                "calibration": fix
+                and [fix.task, *map(str, [fix.scale, *fix.nonconformity.tolist()])],
+            }
+        }
         self._model.save(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read what `save` wrote.
+    def load(cls, path: str | os.PathLike[str], model: Model | None = None) -> Self:
+        """Read what `save` wrote, in this release or an earlier one. No code in it is run.
+
+        Args:
+            path: The archive.
+            model: What `audit` was given as its ``model``, if that recommended ``linearise``.
 
         Raises:
             StorageError: If the file is damaged, has a newer format, or is not from an audit.
         """
-        model = Distilled.load(path)
+        about, _ = read_archive(path, 1)
         try:
-            table = model.metadata["table"]
-            if (version := table["format_version"]) == FORMAT_VERSION:
-                return cls(model, Encoder(table["columns"]), Task(**table["task"]))
+            table = about["metadata"]["table"]
+            if (version := table["format_version"]) not in (1, FORMAT_VERSION):
+                raise StorageError(
+                    f"{path} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}"
+                )
+            table = _from_version_1(table) if version == 1 else table
+            encoder, task = Encoder(table["columns"]), Task(**table["task"])
+            calibration = None
+            if table["calibration"]:
+                kind, scale, *sorted_ = table["calibration"]
+                distances = torch.tensor(list(map(float, sorted_)), dtype=torch.float64)
+                calibration = Calibration(kind, float(scale), distances)
+            caution = table["caution"]
         except (KeyError, TypeError):
             raise StorageError(
                 f"{path} describes no table: read it with em.reference.Distilled.load"
             ) from None
-        raise StorageError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}"
-        )
+        if "scale" not in about:
+            return cls(Distilled.load(path), encoder, task, calibration, caution)
+        with torch.random.fork_rng([]):
+            network = Networks(model or perceptron, encoder.features, task).first_order()
+        return cls(Linearised.load(path, network), encoder, task, calibration, caution)
+
+    def _read(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+        """The features, and for each cell 0 or its flag's place in `FLAGS`, from 1."""
+        require_columns(frame.columns, self.columns)
+        features, flags = {}, []
+        for name, about in self._encoder.columns.items():
+            column, word, new, far = frame[name], False, False, False
+            if "levels" in about:
+                column = plain(column, categorical=True)
+                gap, new = column.isna(), ~column.isin(about["levels"])
+            else:
+                if column.dtype.kind not in "iufb":
+                    text = labels(column)
+                    column = Spelling().numbers(text)
+                    word = column.isna() & ~text.str.lower().isin(MISSING)
+                column = plain(column.astype(float))
+                gap, margin = column.isna() & ~np.asarray(word), about["deviation"]
+                far = ~column.between(about["low"] - margin, about["high"] + margin)
+            features[name] = column.array
+            flags.append(np.select(np.broadcast_arrays(gap, word, new, far), [1, 2, 3, 4]))
+        return pd.DataFrame(features), np.stack(flags, 1)
+
+    def _predict(self, features: pd.DataFrame) -> em.Family:
+        with torch.no_grad():
+            return self._task.in_target_units(self._model(self._encoder(features)))
+
+    def _numbers(self, q: Any, level: float) -> dict[str, Any]:
+        predictive, (aleatoric, epistemic) = q.predictive(), q.variance_parts()
+        fix = self.calibration
+        low, high = fix.interval(q, level) if fix else predictive.interval(level)
+        return {
+            "prediction": q.mean if isinstance(q, em.Gamma) else q.gamma,
+            "interval_low": low,
+            "interval_high": high,
+            "aleatoric": aleatoric.sqrt(),
+            "epistemic": epistemic.sqrt(),
+        }
+
+    def _classes(self, q: Any, level: float) -> dict[str, Any]:
+        names, probs = np.array(self.classes, object), q.mean
+        if self.calibration:
+            chosen = self.calibration.prediction_set(q, level)
+        else:  # a class is in the smallest set if the likelier ones fall short of the level
+            chosen = (probs[:, None] * (probs[:, None] > probs[..., None])).sum(-1) < level
+        return {
+            "prediction": names[probs.argmax(-1).numpy()],
+            **{f"probability_{name}": p for name, p in zip(names, probs.T, strict=True)},
+            "prediction_set": np.array(["; ".join(names[x]) for x in chosen.numpy()], object),
+            "aleatoric": em.measures.aleatoric_entropy(q),
+            "epistemic": em.measures.mutual_information(q),
+        }
+
+
+def _from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """It kept no median and no range: the mean, and four deviations around it, stand in."""
+    for about in table["columns"].values():
+        about["gaps"] = False
+        if "levels" not in about:
+            mean, reach = about["mean"], 4 * about["deviation"]
+            about |= {"median": mean, "low": mean - reach, "high": mean + reach}
+    return table | {"calibration": None, "caution": None}

@@ -12,37 +12,74 @@ from rich.table import Table
 from rich.text import Text
 
 from evidential_math._reporting import console, page
+from evidential_math.evaluation.conclusion import with_error
 
 from .conclusion import HIGH, LOW, Run, title
+from .errors import listed
 
 _TEMPLATE = Path(__file__).with_name("templates") / "audit.html"
-_COLOURS = dict(zip(("outer", "inner", "remedy", "own"), page.COLOURS, strict=False))
+_COLOURS = dict(zip(("outer", "inner", "remedy", "own", "linearise"), page.COLOURS, strict=False))
 _HEADINGS = ["Rows", "Model (region in)", "Width", "Ratio", "W1", "Coverage", "Rank", "Epochs"]
 _CAVEAT = "The reference is a bootstrap, which only approximates retraining on fresh data."
+_SPLITS = {
+    "group": "Rows with the same {!r} lie in one part, and are resampled together.",
+    "time": "The parts follow each other in {!r}, and consecutive rows are resampled together.",
+}
 
 
 def write(document: dict[str, Any], folder: Path) -> None:
     with matplotlib.rc_context(page.STYLE):
         figures = {"ratios": _ratios(document), "scatter": _scatter(document)}
     values = document | figures | {"low": LOW, "high": HIGH, "account": account(document)}
+    values["on_labels"] = _on_labels(document)
     page.write(_TEMPLATE, values, folder, name=title, number=_number)
+
+
+def opening(document: dict[str, Any]) -> list[str]:
+    return [*document["recommendation"]["lines"], *document["conclusion"]]
 
 
 def view(document: dict[str, Any]) -> str:
     with matplotlib.rc_context(page.STYLE):
         figure = _ratios(document)
-    return page.view([*document["conclusion"], _CAVEAT], _HEADINGS, _rows(document), figure)
+    headings, *rows = _on_labels(document)
+    return page.view([*opening(document), _CAVEAT], headings, rows, figure)
 
 
 def announce(document: dict[str, Any], folder: Path, as_json: bool) -> None:
-    table = Table(*_HEADINGS[:2], box=None, pad_edge=False)
-    for heading in _HEADINGS[2:]:
-        table.add_column(heading, justify="right")
-    for row in _rows(document):
-        table.add_row(*row)
-    opening = Text("\n- ".join([*document["conclusion"], _CAVEAT]) + "\n")
+    parts = (
+        Text("\n- ".join(document["recommendation"]["lines"]) + "\n"),
+        _grid(_on_labels(document), 1),
+        Text("\n" + "\n- ".join([*document["conclusion"], _CAVEAT]) + "\n"),
+        _grid([_HEADINGS, *_rows(document)], 2),
+    )
     lines = [*account(document), *document["notes"]]
-    console.announce(document, Group(opening, table), lines, folder, as_json)
+    console.announce(document, Group(*parts), lines, folder, as_json)
+
+
+def _grid(rows: list[list[str]], left: int) -> Table:
+    table = Table(*rows[0][:left], box=None, pad_edge=False)
+    for heading in rows[0][left:]:
+        table.add_column(heading, justify="right")
+    for row in rows[1:]:
+        table.add_row(*row)
+    return table
+
+
+def _on_labels(document: dict[str, Any]) -> list[list[str]]:
+    """The headings, and a row for each candidate."""
+    headings = {
+        "error": "Error rate" if document["classes"] else "RMSE",
+        "nll": "NLL",
+        "coverage": "Holds y (90%)",
+        "width_ratio": "Width ratio",
+    }
+    rows = [["Model (held-out labels)", *headings.values()]]
+    for name, found in document["candidates"].items():
+        scores, errors = found["scores"], found["standard_errors"]
+        cells = (with_error(scores[key], errors[key]) if key in scores else "" for key in headings)
+        rows.append([name, *cells])
+    return rows
 
 
 def _rows(document: dict[str, Any]) -> list[list[str]]:
@@ -64,13 +101,15 @@ def account(document: dict[str, Any]) -> list[str]:
     lines = [
         f"Task: {document['task']} of {document['target']!r}, because {document['task_reason']}. "
         "Change it with --task.",
-        f"Of {rows['complete']} complete rows, {rows['training']} train, {rows['validation']} "
-        f"validate and {rows['held_out']} are held out.",
+        f"Of {rows['complete']} rows, {rows['training']} train, {rows['validation']} validate and "
+        f"{rows['held_out']} are held out.",
     ]
+    lines += [_SPLITS[role].format(name) for role, name in document["split"].items()]
     if rows["unused"]:
+        cause = "to keep the parts apart and " * (len(document["split"]) == 2)
         lines.append(
-            f"That is a random sample: {rows['unused']} rows are not used, to bound the time. "
-            "Raise --max-rows to train on more."
+            f"{rows['unused']} rows are not used, {cause}to bound the time. Raise --max-rows to "
+            "train on more."
         )
     for group in document["dropped_rows"]:
         count, shown = len(group["rows"]), ", ".join(map(str, group["rows"][:20]))
@@ -78,9 +117,11 @@ def account(document: dict[str, Any]) -> list[str]:
         lines.append(
             f"Dropped {count} row{'s' * (count > 1)} where {group['reason']}: {shown}{more}."
         )
-    lines += [
-        f"Dropped column {x['column']!r}: {x['reason']}." for x in document["dropped_columns"]
-    ]
+    reasons: dict[str, list[str]] = {}
+    for dropped in document["dropped_columns"]:
+        reasons.setdefault(dropped["reason"], []).append(dropped["column"])
+    for reason, names in reasons.items():
+        lines.append(f"Dropped column{'s' * (len(names) > 1)} {listed(names)}: {reason}.")
     return lines
 
 

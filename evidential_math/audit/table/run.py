@@ -13,17 +13,22 @@ import torch
 from torch import Tensor
 
 from evidential_math._reporting import console, results
+from evidential_math.evaluation import calibrate
 from evidential_math.nn.base import require_size
 from evidential_math.reference import Objective
 
 from . import report
+from .candidates import Labels, yardsticks
 from .cautions import cautions
-from .conclusion import Run, conclude, title
-from .features import FEWEST_ROWS, Encoder, clean, is_numeric
+from .conclusion import conclude
+from .encoding import Encoder
+from .features import FEWEST_ROWS, clean, is_numeric, row_labels
 from .networks import Model, Networks, perceptron
+from .recommendation import Judge
 from .remedy import Remedy
-from .scores import Scorer
-from .study import Loss, Study, remote, split
+from .rounds import Round
+from .splitting import clusters, remote, split
+from .study import Loss, Study
 from .tasks import Kind, Task, choose
 
 _PAPER_WEIGHT = 0.01
@@ -36,15 +41,22 @@ class Audit:
     Attributes:
         results: The content of ``results.json``.
         remedy: The network that was fitted to the reference of the larger training set.
+        recommended: The model to deploy: that one, or `linearise`'s. None if both failed a test.
     """
 
     results: dict[str, Any]
     remedy: Remedy
+    recommended: Remedy | None = None
 
     @property
     def conclusion(self) -> str:
-        """The findings in plain language, one a line."""
-        return "\n".join(self.results["conclusion"])
+        """The recommendation and the findings in plain language, one a line."""
+        return "\n".join(report.opening(self.results))
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """Each model's scores on the held-out labels, under the names of `evaluate`."""
+        return pd.DataFrame({k: x["scores"] for k, x in self.results["candidates"].items()}).T
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -64,7 +76,7 @@ class Audit:
 
     def __repr__(self) -> str:
         found = self.results
-        return f"Audit({found['task']} of {found['target']!r}: {found['conclusion'][0]})"
+        return f"Audit({found['task']} of {found['target']!r}: {report.opening(found)[0]})"
 
     def _repr_html_(self) -> str:
         return report.view(self.results)
@@ -87,16 +99,20 @@ def audit(
     seed: int = 0,
     device: torch.device | str = "cpu",
     progress: bool = False,
+    group: str | None = None,
+    time: str | None = None,
+    date_format: str | None = None,
 ) -> Audit:
-    """Ask whether evidential uncertainty is faithful on a table, after Jürgens et al. (2024).
+    """Ask what to deploy on a table, and whether evidential uncertainty is faithful on it.
 
     On the training rows and on a quarter of them, it trains a bootstrap reference, a model for the
-    inner and the outer loss at each λ, and the remedy, and compares them on held-out rows. The
-    bootstrap only approximates their Definition 3.1, which needs fresh data for each network.
+    inner and the outer loss at each λ, the remedy and `linearise`. On held-out rows it compares
+    them with the reference, and scores them on the labels. The bootstrap only approximates
+    Definition 3.1 of Jürgens et al. (2024), which needs fresh data for each network.
 
     Args:
-        data: A DataFrame, or an array or tensor [N, features], of at least 50 rows. Rows with a
-            missing cell and columns of no use are dropped, and the results list them.
+        data: A DataFrame, or an array or tensor [N, features], of at least 50 rows. Gaps are
+            imputed. Rows without a target and columns of no use are dropped, and listed.
         target: The name of a column, or N values.
         task: ``"classification"``, ``"regression"`` or ``"counts"``. By default the target decides.
         model: ``model(features)`` returns a new float32 module for inputs [N, features], which are
@@ -116,6 +132,11 @@ def audit(
         seed: Decides the split and all training.
         device: Where the reference and the evidential models are trained.
         progress: Whether to show a progress bar on stderr.
+        group: A column whose equal values mark rows that belong together, such as a patient's.
+            They stay in one part of the split, and are resampled together.
+        time: A column of numbers or dates. The latest rows are held out, and blocks of
+            consecutive rows are resampled together.
+        date_format: That column's, as for `datetime.strptime`, if its dates leave it open.
 
     Raises:
         TableError: If the table cannot be used. That is found before anything is trained.
@@ -136,10 +157,10 @@ def audit(
     members, seed = require_size("members", members, 10), require_size("seed", seed, 0)
     weights = sorted({float(weight) for weight in entropy_weights})
 
-    table = clean(data, target, categorical, ignore)
+    table = clean(data, target, categorical, ignore, group, time, date_format)
     kind, reason = choose(table.target, task)
     most = require_size("max_rows", max_rows, FEWEST_ROWS)
-    rows = split(len(table.target), most, seed)
+    rows = split(len(table.target), most, seed, table.groups, table.times)
     encoder = Encoder.fit(table.features.iloc[rows.training])
     coding = Task.fit(kind, table.target, table.target.iloc[rows.training])
     training, validation, held_out = (
@@ -155,44 +176,52 @@ def audit(
     _try_out(networks, loss, *validation)
 
     sizes = len(rows.training) // 4, len(rows.training)
-    stages: Iterable[tuple[int, Any]] = [(n, stage) for n in sizes for stage in (None, *losses)]
-    if progress:
-        stages = console.progress(stages, "Auditing", len(sizes) * (len(losses) + 1))
-    runs: list[Run] = []
-    notes = list(table.notes)
-    for n, stage in stages:
-        subset = training[0][:n], training[1][:n]
-        study = Study(
-            networks, subset, validation, held_out[0], epochs, learning_rate, seed, device
-        )
-        if stage is None:
-            trained = study.reference_epochs()
-            reference, distilled = study.reference(members, trained)
-            score = Scorer(coding, reference.samples, held_out[1], outside)
-            runs.append(
-                _run(
-                    n, "reference", None, trained, score.reference(subset[1]), score.reference_width
-                )
+    rounds = []
+    for n in sizes:
+        together = clusters(rows.training[:n], table.groups, table.times)
+        subset, settings = (training[0][:n], training[1][:n]), (epochs, learning_rate, seed, device)
+        study = Study(networks, subset, validation, held_out[0], *settings, together)
+        rounds.append(Round(study, held_out[1], outside, members))
+    steps: Iterable[Any] = [step for x in rounds for step in x.steps(losses)]
+    for step in console.progress(steps, "Auditing", 2 * len(losses) + 4) if progress else steps:
+        step()
+    runs, last = [run for x in rounds for run in x.runs], rounds[-1]
+    notes = [*table.notes, *(note for x in rounds for note in x.notes)]
+
+    labels = Labels(coding, held_out[1], clusters(rows.held_out, table.groups, table.times))
+    models = last.models | (simple := yardsticks(coding, *training, held_out[0]))
+    candidates, remedies = {}, {}
+    for name, q in last.models.items():
+        try:
+            candidates[name] = labels.scores(
+                q, None if name == "reference" else models["reference"]
             )
-            with torch.no_grad():
-                runs.append(_run(n, "remedy", None, None, *score(distilled(held_out[0]))))
-            if lost := len(reference.diverged):
-                notes.append(f"With {n} rows, {lost} reference networks diverged and are left out.")
-        elif found := study.evidential(stage[2]):
-            runs.append(_run(n, stage[0], stage[1], found[1], *score(found[0])))
-        else:
-            name = title({"model": stage[0], "entropy_weight": stage[1]})
-            notes.append(f"With {n} rows, one model diverged and is left out: {name}.")
+        except ValueError as error:
+            notes.append(f"One model has no scores on the labels: {name}: {error}.")
+    for name, q in simple.items():
+        candidates[name] = {key: {"error": x["error"]} for key, x in labels.scores(q).items()}
+    for name, network in last.deployable.items():
+        with torch.no_grad():
+            fix = calibrate(*map(coding.in_target_units, (network(validation[0]), validation[1])))
+        remedies[name] = Remedy(network, encoder, coding, fix)
+        if name in candidates:
+            candidates[name]["conformal"] = labels.conformal(fix, models[name], outside)
+    roles = {role: str(x) for role, x in (("group", group), ("time", time)) if x is not None}
+    advice = Judge(labels, models, candidates, runs).recommendation(roles)
+    remedies["remedy"].caution = advice["failures"].get("remedy")
 
     faithful, conclusion = conclude(runs)
     shown = min(weights, key=lambda w: abs(math.log(w / _PAPER_WEIGHT)), default=None)
     document = results.header("audit", seed, str(device))
-    document["versions"]["pandas"] = version("pandas")
+    document["versions"] |= {name: version(name) for name in ("pandas", "scikit-learn")}
     document |= {
         "target": table.target.name,
         "task": kind,
         "task_reason": reason,
         "classes": coding.classes,
+        "recommendation": advice,
+        "candidates": candidates,
+        "split": roles,
         "faithful": faithful,
         "conclusion": conclusion,
         "notes": notes + cautions(runs, epochs is None, coding, len(rows.held_out)),
@@ -222,14 +251,11 @@ def audit(
         ],
         "runs": runs,
         "held_out": {
-            "rows": [
-                x if isinstance(x, int) else str(x)
-                for x in table.target.index[rows.held_out].tolist()
-            ],
+            "rows": row_labels(table.target.index[rows.held_out]),
             "regions": ["out" if far else "in" for far in outside.tolist()],
         },
     }
-    return Audit(document, Remedy(distilled, encoder, coding))
+    return Audit(document, remedies["remedy"], remedies.get(advice["model"]))
 
 
 def _try_out(networks: Networks, loss: Loss | None, x: Tensor, y: Tensor) -> None:
@@ -244,10 +270,3 @@ def _try_out(networks: Networks, loss: Loss | None, x: Tensor, y: Tensor) -> Non
         raise ValueError(f"loss must return a scalar tensor or {len(y)} values, got {got}")
     if not value.requires_grad and not torch.is_inference_mode_enabled():
         raise ValueError("loss returns a value without a gradient")
-
-
-def _run(
-    n: int, model: str, weight: float | None, epochs: int | None, scores: Any, widths: Tensor
-) -> Run:
-    about = {"n": n, "model": model, "entropy_weight": weight, "epochs": epochs}
-    return about | scores | {"widths": [float(f"{x:.4g}") for x in widths.tolist()]}

@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 import evidential_math as em
+from evidential_math.evaluation.estimates import sample_width
 from evidential_math.reference import chance_distance, compare
 
 from .tasks import Task
@@ -27,15 +28,14 @@ class Scorer:
 
     def __init__(self, task: Task, samples: dict[str, Tensor], y: Tensor, outside: Tensor) -> None:
         self._task, self._y, self._regions = task, y, {"in": ~outside, "out": outside}
-        self._unit = task.deviation if task.kind == "regression" else 1.0
+        self._unit = task.unit
         self._part = next(name for name in ("probs", "rate", "mean") if name in samples)
         self._samples = samples[self._part].double()
         self._centre = self._samples.mean(0)
         if task.classes:
             self._top = torch.nn.functional.one_hot(self._centre.argmax(-1), len(task.classes))
             self._samples = (self._samples * self._top).sum(-1)
-        low, high = self._samples.quantile(self._samples.new_tensor([0.025, 0.975]), 0)
-        self.reference_width = self._unit * (high - low)
+        self.reference_width = self._unit * torch.tensor(sample_width(self._samples.numpy(), 0.95))
 
     def reference(self, training: Tensor) -> Scores:
         """Also the error of a constant that is fitted to the targets ``training``."""

@@ -1,10 +1,10 @@
-"""Splits the rows, and trains the reference, the evidential models and the remedy."""
+"""Trains the reference, the evidential models and the remedies on one training set."""
 
 import math
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,52 +14,30 @@ import evidential_math as em
 from evidential_math.reference import (
     Distilled,
     Ensemble,
+    Linearised,
     Objective,
     Plan,
     Reference,
-    bootstrap,
     distil,
+    linearise,
     train_ensembles,
 )
-from evidential_math.reference.shards import one_thread
+from evidential_math.reference.parameters import parameters_of
+from evidential_math.reference.plan import Simulator
+from evidential_math.reference.shards import one_thread, train_networks
 
 from .networks import Networks
+from .splitting import resampling
 
 Loss = Callable[[Any, Tensor], Tensor]
 MOST_EPOCHS = 300
 RECORD_EVERY = 5
+ENSEMBLE, REFITS = 5, 3
 _BATCHES = 20  # in an epoch: with a fixed batch size, Adam's own noise would not shrink with n
 _PILOTS = 5
 _REMEDY_STEPS = 2000
-_MOST_HELD_OUT, _MOST_VALIDATION = 250, 500
 _TRANSFER = 3000  # inputs at which the remedy learns the reference, beside the training rows
-
-
-class Split(NamedTuple):
-    """Positions of rows."""
-
-    training: np.ndarray
-    validation: np.ndarray
-    held_out: np.ndarray
-
-
-def split(rows: int, most_training: int, seed: int) -> Split:
-    """Split the rows at random, ignoring their values: a quarter are held out, 15% validate."""
-    order = np.random.default_rng(seed).permutation(rows)
-    held_out, validation = min(rows // 4, _MOST_HELD_OUT), min(rows * 3 // 20, _MOST_VALIDATION)
-    test, check, rest = np.split(order, [held_out, held_out + validation])
-    return Split(rest[:most_training], check, test)
-
-
-def remote(held_out: Tensor, training: Tensor) -> Tensor:
-    """Marks the quarter of the held-out rows that are farthest from their 5 nearest neighbours."""
-    distance = torch.cdist(held_out.double(), training.double())
-    near = distance.topk(5, largest=False).values.mean(1)
-    # Rows that have exact twins are ordered by their mean distance to all.
-    order = np.lexsort((distance.mean(1).numpy(), near.round(decimals=5).numpy()))
-    outside = torch.zeros(len(held_out), dtype=torch.bool)
-    outside[order[-(len(order) // 4) :]] = True
-    return outside
+_APART = 1_000_000  # members from this index on share no seed with the reference's
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +52,8 @@ class Study:
     learning_rate: float
     seed: int
     device: torch.device | str
+    clusters: list[np.ndarray] = field(default_factory=list)
+    schedule: Literal["constant", "cosine"] = "constant"
 
     def reference_epochs(self) -> int:
         """The epoch at which a few bootstrap members do best on the validation rows."""
@@ -82,7 +62,7 @@ class Study:
         x, y = self.validation
         pilots = self._train(
             self.networks.first_order,
-            bootstrap(*self.training),
+            self._resampling,
             x,
             members=_PILOTS,
             epochs=MOST_EPOCHS,
@@ -97,7 +77,7 @@ class Study:
         transfer, count = self._transfer(), len(self.held_out)
         ensemble = self._train(
             self.networks.first_order,
-            bootstrap(*self.training),
+            self._resampling,
             torch.cat([self.held_out, transfer]),
             members=members,
             epochs=epochs,
@@ -155,6 +135,23 @@ class Study:
         best = min(losses, key=losses.__getitem__)
         return prediction(best, slice(count)), ensemble.epochs[best]
 
+    def deep_ensemble(self, epochs: int) -> list[torch.nn.Module]:
+        """Networks that differ only in their initial weights and their order of batches."""
+        plan = self.plan(self.networks.first_order, lambda _: self.training, None, epochs=epochs)
+        return train_networks(plan, range(_APART, _APART + ENSEMBLE), torch.device(self.device))
+
+    def linearised(self, network: torch.nn.Module, epochs: int) -> Linearised:
+        """With refits of its own, scaled on the validation rows."""
+        plan = self.plan(self.networks.first_order, self._resampling, None, epochs=epochs)
+        members = range(2 * _APART, 2 * _APART + REFITS)
+        refits = train_networks(plan, members, torch.device(self.device))
+        with one_thread():
+            return linearise(network, *self.training, refits=refits, inputs=self.validation[0])
+
+    @property
+    def _resampling(self) -> Simulator:
+        return resampling(*self.training, self.clusters)
+
     def _transfer(self) -> Tensor:
         """The inputs at which the remedy is fitted: the training rows, and made-up rows near them.
 
@@ -169,15 +166,24 @@ class Study:
         return torch.cat([*[x] * repeats, start + share * (ahead - behind)])
 
     def _train(self, *parts: Any, **options: Any) -> Ensemble:
+        return train_ensembles({"audit": self.plan(*parts, **options)}, device=self.device)["audit"]
+
+    def plan(self, *parts: Any, **options: Any) -> Plan:
         rows = len(self.training[0])
         batch_size = max(8, math.ceil(rows / _BATCHES))
         while rows % batch_size == 1:  # batch normalisation cannot train on one row
             batch_size += 1
-        plan = Plan(
+        return Plan(
             *parts,
             seed=self.seed,
             learning_rate=self.learning_rate,
+            schedule=self.schedule,
             batch_size=batch_size,
             **options,
         )
-        return train_ensembles({"audit": plan}, device=self.device)["audit"]
+
+
+def pooled(predictions: Sequence[Any]) -> Reference:
+    """Several first-order predictions at the same rows, as one ensemble."""
+    thetas = [parameters_of(p) for p in predictions]
+    return Reference({part: torch.stack([x[part] for x in thetas]).double() for part in thetas[0]})

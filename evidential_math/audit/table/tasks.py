@@ -9,21 +9,32 @@ import torch
 from torch import Tensor
 
 import evidential_math as em
+from evidential_math.reference import Reference
 
-from .features import is_numeric, labels, moments
-from .reading import TableError
+from .cells import labels
+from .encoding import moments
+from .errors import TableError
+from .features import is_numeric
 
 Kind = Literal["classification", "regression", "counts"]
 MOST_CLASSES = 32
 _LARGEST_COUNT = 2**24  # float32 rounds larger ones
+_LARGEST = 1e100  # of a target, and of its inverse spread: variances must fit in float64
 
 
 def choose(target: pd.Series, asked: str | None) -> tuple[str, str]:
     """The task, and the reason for it."""
     if asked is not None and asked not in get_args(Kind):
         raise TableError(f"--task must be classification, regression or counts, got {asked!r}")
-    kind, reason = (asked, "you chose it") if asked else _guess(target)
     name, distinct = f"the target {target.name!r}", target.nunique()
+    if is_numeric(target) and distinct > 1:
+        size, spread = target.abs().max(), target.max() / 2 - target.min() / 2
+        if size > _LARGEST or spread < 1 / _LARGEST:
+            raise TableError(
+                f"{name} reaches {size:.3g}, and the limits are {1 / _LARGEST:g} to {_LARGEST:g}: "
+                "give it in other units"
+            )
+    kind, reason = (asked, "you chose it") if asked else _guess(target)
     if distinct < 2:
         raise TableError(f"{name} is {labels(target).iloc[0]!r} in every row that is used")
     if kind == "classification":
@@ -86,13 +97,19 @@ class Task:
             )
         if kind == "classification":
             return cls(kind, list(labels(target.drop_duplicates().sort_values())))
-        return cls(kind, [], **moments(training))
+        mean, deviation = moments(training.to_numpy()[:, None])
+        return cls(kind, [], mean.item(), deviation.item())
 
     def encode(self, target: pd.Series) -> Tensor:
         if self.classes:
             return torch.tensor(pd.Index(self.classes).get_indexer(labels(target))).long()
         y = torch.tensor(target.to_numpy())
         return y.long() if self.kind == "counts" else ((y - self.mean) / self.deviation).float()
+
+    @property
+    def unit(self) -> float:
+        """What a distance of 1 between encoded targets is in the target's units."""
+        return self.deviation if self.kind == "regression" else 1.0
 
     @property
     def families(self) -> tuple[type[em.Family], ...]:
@@ -122,9 +139,20 @@ class Task:
             head.linear.bias[0] += math.log(self.mean)
         return head
 
-    def in_target_units(self, q: Any) -> em.Family:
-        """A network's prediction in float64, where an offset costs the target no digits."""
+    def in_target_units(self, q: Any) -> Any:
+        """A family, an ensemble or encoded targets, in float64, where an offset costs no digits."""
+        mean, unit = self.mean * (self.kind == "regression"), self.unit
+        if isinstance(q, Tensor):
+            return q if self.classes else mean + unit * q.double()
+        if isinstance(q, Reference):
+            theta = {name: x.double() for name, x in q.samples.items()}
+            if self.kind == "regression":
+                theta = {
+                    "mean": mean + unit * theta["mean"],
+                    "variance": unit**2 * theta["variance"],
+                }
+            return Reference(theta)
         p = [getattr(q, name).double() for name in q.arg_constraints]
         if isinstance(q, em.NormalInverseGamma):
-            p[0], p[3] = self.mean + self.deviation * p[0], self.deviation**2 * p[3]
+            p[0], p[3] = mean + unit * p[0], unit**2 * p[3]
         return type(q)(*p, validate_args=False)

@@ -90,7 +90,7 @@ class Sums:
             raise ValueError("the model fits every row exactly, so its gradients show no spread")
         curvatures, directions = _spectrum(self._a)
         if damping is None:
-            damping = _mackay_damping(curvatures, self._blocks * weight_square)
+            damping = mackay_damping(curvatures, self._blocks * weight_square)
         inverse = directions / (curvatures + damping)
         variances, axes = _spectrum(directions.T @ self._b @ directions)
         root = inverse @ (axes * variances.sqrt())
@@ -114,7 +114,7 @@ def _spectrum(matrix: Tensor) -> tuple[Tensor, Tensor]:
     return values[kept], vectors[:, kept]
 
 
-def _mackay_damping(curvatures: Tensor, weight_square: float) -> float:
+def mackay_damping(curvatures: Tensor, weight_square: float) -> float:
     """The δ with δ‖w‖² = Σ λ/(λ + δ) (MacKay 1992). Geometric means make the iteration contract."""
     if weight_square == 0:
         return 0.0

@@ -1,0 +1,95 @@
+"""Turns a table's columns into a matrix, with scikit-learn. What it learnt fits in JSON."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from torch import Tensor
+
+from .errors import TableError
+from .features import is_numeric
+
+MOST_FEATURES = 5000
+_FARTHEST = 1e6  # deviations; a feature beyond float32 would turn the prediction into NaN
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Imputes and standardises numbers, and gives each label a column of 0 and 1.
+
+    Attributes:
+        columns: For each name, its ``levels``; or its ``mean``, ``deviation``, ``median``,
+            ``low`` and ``high``. A column that had ``gaps`` gets a feature that marks them.
+    """
+
+    columns: dict[str, dict[str, Any]]
+
+    @property
+    def features(self) -> int:
+        return sum(len(x.get("levels", [0])) + x["gaps"] for x in self.columns.values())
+
+    @classmethod
+    def fit(cls, features: pd.DataFrame) -> Self:
+        columns = {
+            name: {"gaps": bool(x.hasnans)}
+            | ({} if is_numeric(x) else {"levels": sorted(x.dropna().unique())})
+            for name, x in features.items()
+        }
+        if (total := cls(columns).features) > MOST_FEATURES:
+            raise TableError(
+                f"the columns make {total} features, one for each number, label and column with "
+                f"gaps, and the limit is {MOST_FEATURES}: name some in --ignore"
+            )
+        if numeric := [name for name, about in columns.items() if "levels" not in about]:
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+            x = imputer.fit_transform(features[numeric].to_numpy())
+            mean, deviation = moments(x)
+            # Standardised, a bit that is seldom set would outweigh all the others.
+            bits = ((x == 0) | (x == 1)).all(0)
+            found = {
+                "mean": mean,
+                "deviation": np.where(bits, 1.0, deviation),
+                "median": imputer.statistics_,
+                "low": x.min(0),
+                "high": x.max(0),
+            }
+            for i, name in enumerate(numeric):
+                columns[name] |= {key: float(values[i]) for key, values in found.items()}
+        return cls(columns)
+
+    def __call__(self, features: pd.DataFrame) -> Tensor:
+        """[N, features], in the columns' order. A gap or a new label is 0 in all its columns."""
+        numeric = [name for name, about in self.columns.items() if "levels" not in about]
+        blocks = {}
+        if numeric and len(features):
+            stored = pd.DataFrame([self.columns[name] for name in numeric])
+            imputer, scaler = SimpleImputer().fit([stored["median"].tolist()]), StandardScaler()
+            scaler.mean_, scaler.scale_ = stored["mean"].to_numpy(), stored["deviation"].to_numpy()
+            with np.errstate(over="ignore"):
+                x = scaler.transform(imputer.transform(features[numeric].to_numpy(float)))
+            blocks = dict(zip(numeric, x.clip(-_FARTHEST, _FARTHEST).T[..., None], strict=True))
+        parts = []
+        for name, about in self.columns.items():
+            if not len(features) or about.get("levels") == []:
+                parts.append(np.zeros((len(features), len(about.get("levels", [0])))))
+            elif "levels" in about:
+                levels = np.array(about["levels"], object)[:, None]
+                coder = OneHotEncoder(handle_unknown="ignore", sparse_output=False).fit(levels)
+                parts.append(coder.transform(features[[name]].fillna("").to_numpy(object)))
+            else:
+                parts.append(blocks[name])
+        marked = [name for name, about in self.columns.items() if about["gaps"]]
+        parts.append(features[marked].isna().to_numpy(float))
+        return torch.from_numpy(np.hstack(parts, dtype=np.float32))
+
+
+def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the deviation of each column. That of a constant is its size."""
+    size = np.abs(x).max(0)
+    size[size == 0] = 1.0
+    scaler = StandardScaler().fit(x / size)  # so that no square overflows
+    return scaler.mean_ * size, scaler.scale_ * size

@@ -1,0 +1,88 @@
+"""Trains every model at one training size, and sets each against the reference."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evidential_math.reference import Distilled, Linearised
+
+from .conclusion import Run, title
+from .scores import Scorer
+from .study import Loss, Study, pooled
+
+
+class Round:
+    """Filled by its `steps`.
+
+    Attributes:
+        runs: The comparisons with the reference.
+        models: Each model's prediction at the held-out rows, by its title.
+        deployable: The networks that can be saved.
+    """
+
+    def __init__(self, study: Study, y: Tensor, outside: Tensor, members: int) -> None:
+        self._study, self._y, self._outside, self._members = study, y, outside, members
+        self._n = len(study.training[0])
+        self.runs: list[Run] = []
+        self.notes: list[str] = []
+        self.models: dict[str, Any] = {}
+        self.deployable: dict[str, Distilled | Linearised] = {}
+
+    def steps(self, losses: Sequence[tuple[str, float | None, Loss]]) -> list[Callable[[], None]]:
+        return [self._reference, self._linearise, *(partial(self._evidential, *x) for x in losses)]
+
+    def _reference(self) -> None:
+        study = self._study
+        self._epochs = study.reference_epochs()
+        reference, distilled = study.reference(self._members, self._epochs)
+        self._score = score = Scorer(study.networks.task, reference.samples, self._y, self._outside)
+        scores = score.reference(study.training[1]), score.reference_width
+        self._record("reference", reference, None, self._epochs, scores)
+        self._deploy("remedy", distilled)
+        if lost := len(reference.diverged):
+            self._note(f"{lost} reference networks diverged and are left out")
+
+    def _linearise(self) -> None:
+        networks = self._study.deep_ensemble(self._epochs)
+        ensemble = pooled([network(self._study.held_out) for network in networks])
+        if all(x.isfinite().all() for x in ensemble.samples.values()):
+            self.models["deep ensemble"] = ensemble
+        else:
+            self._note("the deep ensemble diverged and is left out")
+        try:
+            self._deploy("linearise", self._study.linearised(networks[0], self._epochs))
+        except ValueError as error:
+            self._note(f"linearise is left out: {error}")
+
+    def _evidential(self, model: str, weight: float | None, loss: Loss) -> None:
+        if found := self._study.evidential(loss):
+            self._record(model, found[0], weight, found[1], self._score(found[0]))
+        else:
+            name = title({"model": model, "entropy_weight": weight})
+            self._note(f"one model diverged and is left out: {name}")
+
+    def _deploy(self, model: str, network: Distilled | Linearised) -> None:
+        with torch.no_grad():
+            q = network(self._study.held_out)
+        self._record(model, q, None, None, self._score(q))
+        self.deployable[model] = network
+
+    def _record(
+        self,
+        model: str,
+        q: Any,
+        weight: float | None,
+        epochs: int | None,
+        found: tuple[Any, Tensor],
+    ) -> None:
+        run = {"n": self._n, "model": model, "entropy_weight": weight, "epochs": epochs}
+        self.runs.append(
+            run | found[0] | {"widths": [float(f"{x:.4g}") for x in found[1].tolist()]}
+        )
+        self.models[title(run)] = q
+
+    def _note(self, text: str) -> None:
+        self.notes.append(f"With {self._n} rows, {text}.")
