@@ -54,7 +54,8 @@ def censored_loss(
             a NaN bound, ``lower > upper``, equal infinite bounds, or for a `Gamma` a bound that is
             not a count (``lower`` may be −1). Unchecked, such an element gives NaN.
 
-    >>> q = NormalInverseGamma(0.0, 1.0, 2.0, 1.0)
+    >>> import evidential_math as em
+    >>> q = em.NormalInverseGamma(0.0, 1.0, 2.0, 1.0)
     >>> censored_loss(q, lower=2.0)
     tensor(2.8463)
     >>> time, event = torch.tensor([2.0, 2.0]), torch.tensor([True, False])

@@ -43,7 +43,8 @@ def implied_optimum(
     Raises:
         ValueError: If there is no minimiser, because the objective is unbounded or collapses.
 
-    >>> q = implied_optimum(Beta, [1, 1, 1, 0], entropy_weight=0.01)
+    >>> import evidential_math as em
+    >>> q = implied_optimum(em.Beta, [1, 1, 1, 0], entropy_weight=0.01)
     >>> q.concentration1, q.concentration0
     (tensor(76.), tensor(26.))
     """

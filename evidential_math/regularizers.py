@@ -21,6 +21,7 @@ from .families.dirichlet import Dirichlet
 from .families.normal_inverse_gamma import NormalInverseGamma
 from .families.normal_inverse_gamma import penalties as nig_penalties
 from .kernels.evaluate import Input, Term, evaluate, evaluate_sum
+from .special.links import lower_bound_of
 
 __all__ = [
     "calibration_penalty",
@@ -274,16 +275,21 @@ def _require_labels(y: Tensor) -> None:
         raise TypeError(f"y must hold integer labels, got {y.dtype}: this term has no soft form")
 
 
+def _require_evidence(q: Any, name: str, strictly: bool = False) -> None:
+    """A term that reads a parameter less 1 as evidence needs that not to be negative."""
+    raw, link = q._operands()[2 if name == "alpha" else 0]
+    wanted = "above 1" if strictly else "at least 1"
+    if link != "identity" and (bound := lower_bound_of(link)) < 1:
+        raise ValueError(f"{name} must be {wanted}, got a head with lower_bound={bound:g}")
+    if q._validate_args and link == "identity":
+        _checks.require(name, raw, raw > 1 if strictly else raw >= 1, wanted)
+
+
 def _calibration(q: Any, balance: float | Tensor, epsilon: float) -> Term:
     _require_nonnegative(epsilon=epsilon)
     if not isinstance(balance, Tensor) and not 0 <= balance <= 1:
         raise ValueError(f"balance must be from 0 to 1, got {balance}")
-    link = q._inputs[0].link
-    if link in ("exp", "softplus"):
-        raise ValueError("concentration must be at least 1, got a head with lower_bound=0")
-    if q._validate_args and link == "identity":
-        concentration = q._operands()[0].raw
-        _checks.require("concentration", concentration, concentration >= 1, "at least 1")
+    _require_evidence(q, "concentration")
     return Term(penalties.calibration, (balance, epsilon))
 
 

@@ -68,12 +68,13 @@ COMMANDS = {
     "audit-loss": (["audit-loss", "a.py:b", "--family", "nig"], "audit.loss.command.examine"),
     "audit": (AUDIT, "audit.table.audit"),
     "experiment": (["experiment", "counts"], "experiments.studies.runner.train_ensembles"),
+    "evaluate": (["evaluate", *AUDIT[1:], "--family", "nig"], "evaluation.reading.Sheet"),
 }
 
 
 def test_every_command_is_listed():
     names = {command.callback.__name__ for command in em.cli.app.registered_commands}
-    assert names == {name.replace("-", "_") for name in COMMANDS}
+    assert names == {name.replace("-", "_") for name in (*COMMANDS, "predict")}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -100,6 +101,16 @@ def test_the_place_of_the_remedy_is_tried_too(command, path):
     Path("folder.npz").mkdir()
     with stopped_at("audit.table.audit"):
         status, _, error = command(*AUDIT, "--save-remedy", path)
+    assert status == 2
+    assert path in error
+
+
+@pytest.mark.parametrize("path", ["folder.csv", "t.csv/out.csv"])
+def test_the_place_of_the_predictions_is_tried_too(command, path):
+    Path("folder.csv").mkdir()
+    remedy = Path(__file__).with_name("released") / "0.1.0/stored/remedy.npz"
+    with stopped_at("audit.table.predicting.write_predictions"):
+        status, _, error = command("predict", str(remedy), "t.csv", "--out", path)
     assert status == 2
     assert path in error
 

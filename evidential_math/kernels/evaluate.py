@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from .._devices import placed, widest
 from .._torch_internals import in_functionalize, is_transformed
 from ..special.formula import Formula
-from ..special.links import Link, Positive
+from ..special.links import Link, Positive, lower_bound_of
 from ..special.scaled import Scaled
 from . import backends, compiled, fused, plain
 from .program import Program, Summand
@@ -40,7 +40,7 @@ class Input(NamedTuple):
             x = Scaled(1.0, self.raw).value  # unlike exp, it has the gradient 0 under a mask
         else:
             x = softplus(self.raw, threshold=40)  # from there on it is linear in float64 too
-        return 1 + x if self.link.startswith("1+") else x
+        return lower_bound_of(self.link) + x if "+" in self.link else x
 
 
 class Term(NamedTuple):

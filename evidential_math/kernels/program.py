@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..special.formula import Formula
+from ..special.formula import EVERY_PARAMETER, Formula
 from ..special.links import Link, Positive
 from ..special.ops import Real, where
 from ..special.scaled import Scaled
@@ -43,7 +43,11 @@ class Program:
     @property
     def per_class(self) -> list[int]:
         """The positions of the inputs that have a class axis."""
-        return sorted({at[i] for formula, at, _ in self._wiring() for i in formula.per_class})
+        found: list[int] = []
+        for formula, at, _ in self._wiring():
+            every = formula.per_class == EVERY_PARAMETER
+            found += at[:-1] if every else [at[i] for i in formula.per_class]
+        return sorted(set(found))
 
     @property
     def wide(self) -> bool:

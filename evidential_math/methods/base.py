@@ -17,7 +17,13 @@ from ..families.classes.family import ClassFamily
 from ..families.dirichlet import Dirichlet
 from ..kernels.evaluate import Input, Term, Weight, evaluate_sum
 from ..losses import Reduction, inner_loss, outer_loss
-from ..regularizers import _as_dirichlet, _evaluated, _require_family, _require_nonnegative
+from ..regularizers import (
+    _as_dirichlet,
+    _evaluated,
+    _require_family,
+    _require_nonnegative,
+    linear_ramp,
+)
 from ..special.formula import given
 
 Terms: TypeAlias = Mapping[str, tuple[float | Tensor, Tensor]]
@@ -61,6 +67,7 @@ class Method(torch.nn.Module):
 
     Attributes:
         families: The classes that q may have.
+        takes_views: Whether q is a sequence of predictions, one for each view of the examples.
 
     >>> import evidential_math as em
     >>> class BrierWithKL(Method):
@@ -73,6 +80,7 @@ class Method(torch.nn.Module):
     """
 
     families: ClassVar[tuple[type[Family], ...]] = (Family,)
+    takes_views: ClassVar[bool] = False
     _needs_kept: ClassVar[bool] = False  # whether `compose` has a statistic of the whole batch
 
     _recipe: ClassVar[Callable[..., Recipe] | None] = None
@@ -230,3 +238,11 @@ def per_element(name: str, x: Any, q: Family) -> Tensor:
             f"{name} has shape {list(x.shape)}, but the loss has shape {list(q.batch_shape)}"
         )
     return x
+
+
+def annealed(method: Any, epoch: float | Tensor | None) -> float | Tensor:
+    """λ·min(1, t/T), from a method's ``regularizer_weight`` and ``annealing_epochs``."""
+    if epoch is None and method.annealing_epochs > 0:
+        raise TypeError(f"{type(method).__name__} needs epoch=, unless annealing_epochs is 0")
+    ramp = linear_ramp(0 if epoch is None else epoch, method.annealing_epochs)
+    return method.regularizer_weight * ramp

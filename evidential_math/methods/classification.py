@@ -13,7 +13,17 @@ from ..families.classes import penalties
 from ..families.dirichlet import Dirichlet
 from ..kernels.evaluate import Term
 from ..regularizers import _require_labels
-from .base import Method, Recipe, average, data_term, nonnegative, one_kernel, positive, same_kind
+from .base import (
+    Method,
+    Recipe,
+    annealed,
+    average,
+    data_term,
+    nonnegative,
+    one_kernel,
+    positive,
+    same_kind,
+)
 
 _UNIFORM_KL = Term(penalties.uniform_kl)
 
@@ -53,14 +63,11 @@ class Sensoy2018(_Classification):
 
     @one_kernel
     def compose(self, q: Dirichlet, y: Tensor, *, epoch: float | Tensor | None = None) -> Recipe:
-        if epoch is None and self.annealing_epochs > 0:
-            raise TypeError("Sensoy2018 needs epoch=, unless annealing_epochs is 0")
         _require_labels(y)
-        ramp = regularizers.linear_ramp(0 if epoch is None else epoch, self.annealing_epochs)
         loss = ("outer", "squared") if self.loss == "brier" else (self.loss, "nll")
         return {
             "data": (1, data_term(q, y, *loss)),
-            "kl": (self.regularizer_weight * ramp, Term(penalties.masked_kl)),
+            "kl": (annealed(self, epoch), Term(penalties.masked_kl)),
         }
 
 

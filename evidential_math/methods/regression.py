@@ -10,7 +10,7 @@ from .. import _checks, regularizers
 from ..families.normal_inverse_gamma import NormalInverseGamma, fusion, penalties
 from ..kernels.evaluate import Input, Term, evaluate_sum
 from .base import Method, Recipe, data_term, nonnegative, one_kernel, per_element, prepared
-from .fusion import fuse, require_modalities
+from .fusion import fuse, require_views
 
 
 class _Regression(Method):
@@ -62,10 +62,12 @@ class Ma2021(Amini2020):
     tensor(3.8029)
     """
 
+    takes_views = True
+
     def forward(self, q: Sequence[NormalInverseGamma], y: Any, **options: Any) -> Tensor:
         if type(self).compose is not Amini2020.compose or type(self).terms is not Ma2021.terms:
             return super().forward(q, y, **options)
-        require_modalities(q)
+        require_views(q, NormalInverseGamma)
         checking = next((member for member in q if member._validate_args), q[0])
         with _checks.together(checking._like()):
             _, y, weight, total, inputs = prepared(checking, y, options)
@@ -76,6 +78,7 @@ class Ma2021(Amini2020):
         return evaluate_sum(terms, shared, weight, total)
 
     def terms(self, q: Sequence[NormalInverseGamma], y: Any, **options: Any) -> dict[str, Tensor]:
+        require_views(q, NormalInverseGamma)
         fused, terms = fuse(q), super().terms
         total = terms(fused, y, **options)
         for part in [terms(member, y, **options) for member in q]:
@@ -191,3 +194,63 @@ class Meinert2023(_Regression):
     def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
         penalty = penalties.standardized_evidence[regularizers._checked_power(self.power)]
         return self._penalised(q, y, Term(penalty))
+
+
+class Ye2024(_Regression):
+    """UR-ERN: `Amini2020` − λ₂·|r|·ln(exp(α − 1) − 1).
+
+    Under the default head that logarithm is α's raw output, so a network that has no evidence left
+    still gets a gradient. α must be above 1. The terms are ``"nll"``, ``"evidence"`` and
+    ``"uncertainty"``.
+
+    Args:
+        uncertainty_weight: λ₂. The source tunes it, so there is no default.
+        regularizer_weight: λ.
+
+    >>> Ye2024(uncertainty_weight=0.1).terms(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
+    {'nll': tensor(1.7883), 'evidence': tensor(0.0840), 'uncertainty': tensor(-0.2226)}
+    """
+
+    def __init__(self, *, uncertainty_weight: float, regularizer_weight: float = 0.01) -> None:
+        super().__init__(regularizer_weight)
+        self.uncertainty_weight = nonnegative("uncertainty_weight", uncertainty_weight)
+
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
+        regularizers._require_evidence(q, "alpha", strictly=True)
+        return {
+            **self._penalised(q, y, Term(penalties.amini_evidence)),
+            "uncertainty": (self.uncertainty_weight, Term(penalties.low_evidence)),
+        }
+
+
+class Wu2024(_Regression):
+    """`Amini2020` + η·r²·ν(α − 1)/(β(ν + 1)), with no gradient through the last factor.
+
+    That factor is the predictive's precision. α must be at least 1. The terms are ``"nll"``,
+    ``"evidence"`` and ``"squared"``.
+
+    Args:
+        squared_weight: η. The source tunes it, so there is no default.
+        regularizer_weight: λ.
+        least_precision: A lower bound on the factor. The source has one, of a value not found.
+
+    >>> Wu2024(squared_weight=0.1).terms(NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
+    {'nll': tensor(1.7883), 'evidence': tensor(0.0840), 'squared': tensor(0.1280)}
+    """
+
+    def __init__(
+        self, *, squared_weight: float, regularizer_weight: float = 0.01, least_precision: float = 0
+    ) -> None:
+        super().__init__(regularizer_weight)
+        self.squared_weight = nonnegative("squared_weight", squared_weight)
+        self.least_precision = nonnegative("least_precision", least_precision)
+
+    @one_kernel
+    def compose(self, q: NormalInverseGamma, y: Tensor) -> Recipe:
+        regularizers._require_evidence(q, "alpha")
+        squared = Term(penalties.precise_square, [self.least_precision])
+        return {
+            **self._penalised(q, y, Term(penalties.amini_evidence)),
+            "squared": (self.squared_weight, squared),
+        }

@@ -1,8 +1,9 @@
 """What all heads share: the linear layer, the channel axis and the activations."""
 
+import math
 import operator
 from numbers import Integral
-from typing import Literal, cast
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,12 +15,12 @@ from ..special.links import Link
 Activation = Literal["softplus", "exp"]
 
 
-def link_of(activation: Activation, lower_bound: int = 0) -> Link:
+def link_of(activation: Activation, lower_bound: float = 0) -> Link:
     if activation not in ("softplus", "exp"):
         raise ValueError(f"activation must be 'softplus' or 'exp', got {activation!r}")
-    if lower_bound not in (0, 1):
-        raise ValueError(f"lower_bound must be 0 or 1, got {lower_bound!r}")
-    return cast(Link, f"1+{activation}" if lower_bound else activation)
+    if not 0 <= lower_bound < math.inf:
+        raise ValueError(f"lower_bound must be non-negative and finite, got {lower_bound!r}")
+    return f"{float(lower_bound):.17g}+{activation}" if lower_bound else activation
 
 
 def require_size(name: str, value: int, smallest: int = 1) -> int:

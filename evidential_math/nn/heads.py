@@ -21,7 +21,7 @@ class DirichletHead(Head):
         in_features: As for `Head`.
         classes: K ≥ 2, which is also the number of raw outputs z.
         activation: ``"softplus"`` or ``"exp"``.
-        lower_bound: 1 or 0.
+        lower_bound: Any number ≥ 0.
         dim: As for `Head`.
 
     >>> import torch
@@ -35,7 +35,7 @@ class DirichletHead(Head):
         classes: int,
         *,
         activation: Activation = "softplus",
-        lower_bound: int = 1,
+        lower_bound: float = 1,
         dim: int = -1,
     ) -> None:
         super().__init__(in_features, require_size("classes", classes, 2), dim)
@@ -53,7 +53,7 @@ class BetaHead(ScalarHead):
         outputs: The number of independent labels, which become a last batch axis. The raw outputs
             are all the a₁, then all the a₀. None is one label, without such an axis.
         activation: ``"softplus"`` or ``"exp"``.
-        lower_bound: 1 or 0.
+        lower_bound: Any number ≥ 0.
         dim: As for `Head`.
 
     >>> import torch
@@ -67,7 +67,7 @@ class BetaHead(ScalarHead):
         outputs: int | None = None,
         *,
         activation: Activation = "softplus",
-        lower_bound: int = 1,
+        lower_bound: float = 1,
         dim: int = -1,
     ) -> None:
         super().__init__(in_features, 2, outputs, dim)
@@ -87,7 +87,7 @@ class NormalInverseGammaHead(ScalarHead):
         outputs: The number of independent targets, which become a last batch axis. The raw outputs
             are all the z₁, then all the z₂, and so on. None is one target, without such an axis.
         activation: f, which is ``"softplus"`` or ``"exp"``.
-        lower_bound: That of α: 1, which keeps the variances finite, or 0.
+        lower_bound: That of α, ≥ 0. From 1 on, the variances are finite.
         dim: As for `Head`.
 
     >>> import torch
@@ -101,7 +101,7 @@ class NormalInverseGammaHead(ScalarHead):
         outputs: int | None = None,
         *,
         activation: Activation = "softplus",
-        lower_bound: int = 1,
+        lower_bound: float = 1,
         dim: int = -1,
     ) -> None:
         super().__init__(in_features, 4, outputs, dim)
@@ -121,7 +121,7 @@ class GammaHead(ScalarHead):
         outputs: The number of independent counts, which become a last batch axis. The raw outputs
             are all the z₁, then all the z₂. None is one count, without such an axis.
         activation: f, which is ``"softplus"`` or ``"exp"``.
-        lower_bound: That of the concentration: 0, or 1, which keeps the density finite at θ = 0.
+        lower_bound: That of the concentration, ≥ 0. From 1 on, the density is finite at θ = 0.
         dim: As for `Head`.
 
     >>> import torch
@@ -135,7 +135,7 @@ class GammaHead(ScalarHead):
         outputs: int | None = None,
         *,
         activation: Activation = "softplus",
-        lower_bound: int = 0,
+        lower_bound: float = 0,
         dim: int = -1,
     ) -> None:
         super().__init__(in_features, 2, outputs, dim)
@@ -157,7 +157,7 @@ class NormalInverseWishartHead(Head):
         in_features: As for `Head`.
         dimensions: D.
         activation: f, which is ``"softplus"`` or ``"exp"``.
-        lower_bound: That of (df − D + 1)/2: 1, which keeps the covariances finite, or 0.
+        lower_bound: That of (df − D + 1)/2, ≥ 0. From 1 on, the covariances are finite.
         df_per_kappa: ρ > 0. The inner loss cannot tell kappa from the size of the scale. With ρ
             there is no z₂: kappa = df/ρ and scale = df·GGᵀ, as in Meinert and Lavin (2021).
         dim: As for `Head`.
@@ -173,7 +173,7 @@ class NormalInverseWishartHead(Head):
         dimensions: int,
         *,
         activation: Activation = "softplus",
-        lower_bound: int = 1,
+        lower_bound: float = 1,
         df_per_kappa: float | None = None,
         dim: int = -1,
     ) -> None:

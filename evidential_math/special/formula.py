@@ -8,7 +8,7 @@ from .ops import Real, constant
 
 Result: TypeAlias = tuple[Real, tuple[Real, ...]]
 Width: TypeAlias = bool | Literal["alone"]
-
+EVERY_PARAMETER = (-1,)  # as `per_class`: all inputs but the last, however many there are
 
 FORMULAS: list["Formula"] = []  # so that a compiled graph can name one by a plain number
 

@@ -1,11 +1,16 @@
 """Maps from a network's raw output to a positive parameter, exact at any saturation."""
 
-from typing import Literal
+from typing import TypeAlias
 
 from .ops import Real, is_double, maximum, minimum, moderate_exp, unit_log1p, where
 from .scaled import Scaled
 
-Link = Literal["identity", "exp", "softplus", "1+exp", "1+softplus"]
+# "identity", "exp" or "softplus". The last two may follow a lower bound, as in "0.1+softplus".
+Link: TypeAlias = str
+
+
+def lower_bound_of(link: Link) -> float:
+    return float(link.rpartition("+")[0] or 0)
 
 
 class Positive(Scaled):
@@ -31,6 +36,9 @@ class Positive(Scaled):
             x = Scaled(
                 shifted, maximum(x.exponent, 0.0) if link == "1+exp" and not moderate else None
             )
+        elif bound := lower_bound_of(link):
+            self._excess, share = x + (bound - 1), x / (x + bound)
+            x, self._rate, self._decay = x + bound, share.mantissa * self._rate, share.exponent
         super().__init__(x.mantissa, x.exponent)
 
     def minus_one(self) -> Scaled:

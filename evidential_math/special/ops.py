@@ -124,3 +124,17 @@ def fitted_slope(name: str, s: Real, t: Real) -> Real:
         value = multiply_add(value, u, coefficient)
         slope = multiply_add(slope, v, value)
     return slope
+
+
+def fitted_derivative_slope(name: str, s: Real, t: Real) -> Real:
+    """The divided difference (f′(s) − f′(t))/(s − t) of the derivative of `fitted`.
+
+    It is the sum of the second divided differences at (s, s, t) and at (s, t, t).
+    """
+    polynomial, u, v = _polynomial(name, t), s - 0.5, t - 0.5
+    value = slope = left = right = polynomial[0]
+    for coefficient in polynomial[1:-2]:
+        value = multiply_add(value, u, coefficient)
+        slope = multiply_add(slope, v, value)
+        left, right = multiply_add(left, u, slope), multiply_add(right, v, slope)
+    return left + right

@@ -78,7 +78,7 @@ class Comparison(Design):
             estimator, cells = ESTIMATORS[model], []
             for score, values in own.items():
                 mean, error = _mean_and_error(values)
-                about = {"population": key, "standard_error": error, "values": values}
+                about = {"population": key, "standard_error": error, "by_data_set": values}
                 findings.record(trial.n, model, "in", {score: mean}, **about)
                 cells.append(with_error(mean, error))
             findings.record(

@@ -46,7 +46,7 @@ def contents(folder):
 
 @pytest.fixture(autouse=True)
 def _tiny(monkeypatch):
-    for name in FULL:
+    for name in FULL.keys() - {"comparison"}:
         sizes = (16, 32, 64) if name == "scaling" else (16,)
         few = {"members": 4, "runs": 2, "regularised_runs": None, "second_order_epochs": None}
         shrink(monkeypatch, name, sizes=sizes, epochs=3, **few)

@@ -17,6 +17,8 @@ SETTINGS = {
     "p": 4,
     "power": 2,
     "regularizer_weight": 0.01,
+    "squared_weight": 0.1,
+    "uncertainty_weight": 0.01,
 }
 # Each family's head with its size, and a target for each number in [0, 1).
 TASKS = {
@@ -51,6 +53,8 @@ class Case:
         }
         self.method = kind(**self.settings)
         self.needs = inspect.signature(kind.compose).parameters
+        if kind.takes_views and hasattr(self.method, "annealing_epochs"):
+            self.needs = {"epoch"}
 
     def arguments(self, q, **given):
         """q as the method takes it, and its further inputs."""
@@ -58,7 +62,7 @@ class Case:
         known = {"epoch": 3, "step": 3000, "distance": filler, "log_evidence": filler}
         known["ood"] = self.bare(torch.linspace(-1, 1, 5 * self.bare.raw_features).view(5, -1))
         inputs = {name: x for name, x in (known | given).items() if name in self.needs}
-        return [q, q] if self.kind is em.methods.Ma2021 else q, inputs
+        return [q, q] if self.kind.takes_views else q, inputs
 
     def terms(self, q, y, **options):
         q, inputs = self.arguments(q)

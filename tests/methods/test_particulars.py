@@ -125,3 +125,102 @@ def test_a_head_and_a_method_compile_as_one_graph():
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1e4, 40.4248), (1e6, 58.8455)])
+def test_the_fisher_determinant_is_finite_where_the_published_form_overflows(scale, expected):
+    q = em.Dirichlet(scale * torch.tensor([1.0, 2.0, 3.0]))
+    found = methods.Deng2023(fisher_weight=1).terms(q, 0, epoch=0)["fisher"]
+    assert found.item() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("logit", [-300.0, -20.0, 0.3, 90.0, 1e4])
+def test_under_their_own_heads_two_logarithms_are_the_logit(logit, backend):
+    raw = torch.tensor([0.0, 0.0, logit, 0.0], requires_grad=True)
+    q = em.nn.NormalInverseGammaHead(None)(raw)
+    term = methods.Ye2024(uncertainty_weight=1).terms(q, 2.0)["uncertainty"]
+    assert_close(term, torch.tensor(-2 * logit))
+    assert_close(torch.autograd.grad(term, raw)[0], torch.tensor([logit, 0, -2, 0]))
+
+    q, vacuity = (
+        em.nn.DirichletHead(None, 4, activation="exp")(raw),
+        4 / (7 + raw[2].detach().exp()),
+    )
+    term = methods.PandeyYu2023().terms(q, 2, epoch=0)["correct"]
+    assert_close(term, -vacuity * logit)
+    assert_close(torch.autograd.grad(term, raw)[0], -vacuity * torch.eye(4)[2])
+
+
+@pytest.mark.parametrize("family", [em.Dirichlet, em.Beta])
+@pytest.mark.parametrize("from_head", [False, True])
+def test_three_views_against_the_published_steps(family, from_head):
+    raw, y = torch.randn(3, 6, 2, dtype=torch.float64, requires_grad=True), torch.arange(6) % 2
+    a = 1 + torch.nn.functional.softplus(raw)
+    if family is em.Dirichlet:
+        views = list(map(em.nn.DirichletHead(None, 2), raw) if from_head else map(family, a))
+    else:
+        head = em.nn.BetaHead(None)
+        views = [
+            head(z.flip(-1)) if from_head else family(*x.T.flip(0))
+            for z, x in zip(raw, a, strict=True)
+        ]
+    totals = a.sum(-1, True)
+    (b, *beliefs), (u, *doubts) = (a - 1) / totals, 2 / totals
+    for c, v in zip(beliefs, doubts, strict=True):
+        agreement = 1 - (b * c.flip(-1)).sum(-1, True)
+        b, u = (b * c + b * v + c * u) / agreement, u * v / agreement
+    fusions = {"dempster": 1 + 2 * b / u, "average": ((a[0] + a[1]) / 2 + a[2]) / 2}
+    for rule, expected in fusions.items():
+        fused = methods.fuse(views, rule=rule)
+        assert type(fused) is family
+        assert_close(
+            fused.concentration1 if family is em.Beta else fused.concentration[:, 1], expected[:, 1]
+        )
+
+    single = methods.Sensoy2018(loss="outer")
+    tmc, ecml = (
+        sum(single(em.Dirichlet(x), y, epoch=3) for x in (*a, f)) for f in fusions.values()
+    )
+    p, certainty = a / totals, (1 - 2 / totals)[..., 0]
+    conflicts = (p[:, None] - p).abs().sum(-1) / 2 * certainty[:, None] * certainty
+    ecml = ecml / 4 + conflicts.sum((0, 1)).mean() / 2
+    for method, expected in (methods.Han2021(), tmc), (methods.Xu2024(), ecml):
+        values = method(views, y, epoch=3), expected
+        assert_close(*values)
+        assert_close(*[torch.autograd.grad(x, raw, retain_graph=True) for x in values])
+
+
+def test_fusion_stays_exact_beyond_float32_and_without_evidence():
+    views = [em.Dirichlet([1e12, 3e11, 1.0])] * 4
+    assert_close(methods.fuse(views).mean, torch.tensor([1, 0.3**4, 0]) / (1 + 0.3**4))
+    assert methods.Han2021()(views, 0, epoch=0).item() == pytest.approx(
+        4 * math.log(1.3) + math.log1p(0.3**4)
+    )
+    a = torch.ones(2, 2, requires_grad=True)
+    methods.fuse(list(map(em.Dirichlet, a))).concentration[0].backward()
+    assert a.grad.tolist() == [[1, 0], [1, 0]]
+
+
+def test_what_cannot_be_fused_or_has_no_evidence_is_refused():
+    low = em.nn.DirichletHead(None, 3, lower_bound=0.5)(torch.zeros(3))
+    for call, message in [
+        (lambda: methods.fuse([A, low]), "at least 1, got a head with lower_bound=0.5"),
+        (lambda: methods.Han2021()([A, em.Dirichlet([0.5, 1, 1])], 0, epoch=0), "at least 1"),
+        (lambda: methods.fuse([A, em.Dirichlet([1.0, 1.0])]), "one event shape"),
+        (lambda: methods.fuse([A, NIG]), "must be an evidential_math Dirichlet"),
+        (lambda: methods.fuse([A, A], rule="mean"), "'dempster' or 'average'"),
+        (lambda: methods.fuse([NIG, NIG], rule="average"), "one rule"),
+        (lambda: methods.Xu2024()([A, A], 0), "needs epoch"),
+        (lambda: methods.Xu2024()(A, 0, epoch=0), "a sequence"),
+        (
+            lambda: methods.Ye2024(uncertainty_weight=1)(em.NormalInverseGamma(0, 1, 1, 1), 0),
+            "above 1",
+        ),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def test_the_precision_has_a_floor():
+    method = methods.Wu2024(squared_weight=1, least_precision=5)
+    assert method.terms(NIG, 1.7)["squared"].item() == pytest.approx(5 * 1.2**2)

@@ -31,6 +31,8 @@ def head_for(case):
         return em.nn.NormalInverseWishartHead(LATENT, 2, activation="exp", df_per_kappa=1)
     if case.kind in (em.methods.Malinin2018, em.methods.Malinin2019):
         return case.head_kind(LATENT, case.size, activation="exp", lower_bound=0)
+    if case.kind in (em.methods.Chen2024, em.methods.Chen2025):
+        return case.head_kind(LATENT, case.size, lower_bound=0.1)
     return case.head_kind(LATENT, case.size)
 
 

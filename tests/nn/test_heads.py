@@ -178,7 +178,7 @@ def test_the_multivariate_twin_at_saturation():
         (lambda: em.nn.GammaHead(0), "in_features .* got 0"),
         (lambda: em.nn.GammaHead(4, 1.5), "outputs .* got 1.5"),
         (lambda: em.nn.BetaHead(4, activation="relu"), "activation .* got 'relu'"),
-        (lambda: em.nn.BetaHead(4, lower_bound=2), "lower_bound .* got 2"),
+        (lambda: em.nn.BetaHead(4, lower_bound=-2), "lower_bound .* got -2"),
         (lambda: em.nn.NormalInverseWishartHead(4, 2, df_per_kappa=0), "df_per_kappa .* got 0"),
         (lambda: em.nn.GammaHead(4)(torch.ones(2, 5)), r"size 4 on axis -1, got shape \[2, 5\]"),
         (lambda: em.nn.GammaHead(None, dim=1)(torch.ones(2)), r"on axis 1, got shape \[2\]"),

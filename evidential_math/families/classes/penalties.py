@@ -183,3 +183,23 @@ def full_information(a: Positive, y: Real) -> Result:
     d_a = 0.5 * (d_a - p * whole * d_total)
     # The maximum removes only rounding error: the exact value is never negative.
     return maximum(0.5 * value, 0.0) * valid, (where(chosen, 0.0, d_a * valid), None)
+
+
+@formula(per_class=(0,), wide=True)
+def masked_kl_to_level(a: Scaled, y: Real, level: Real) -> Result:
+    """KL(Dirichlet(ã) ‖ Dirichlet(λ, ..., λ)), where ã has the ``level`` λ for the label."""
+    chosen, valid = _label(a, y)
+    prior = _peak(a, y, level, level)
+    value, (d_a, _) = kl.function(scaled.where(chosen, prior, a), prior)
+    return value * valid, (where(chosen, 0.0, d_a * valid), None, None)
+
+
+@formula(per_class=(0,))
+def correct_evidence(a: Positive, y: Real) -> Result:
+    """−(K/S)·ln(a_y − 1), with no gradient through the vacuity K/S."""
+    chosen, valid = _label(a, y)
+    vacuity = Scaled(valid * class_count(a.raw)) / class_sum(a)
+    evidence = scaled.where(chosen, a.minus_one(), 1.0)
+    weight = vacuity.value.detach()
+    d_a = Scaled(where(chosen, -weight, 0 * weight)) * (a / evidence)
+    return -weight * ops.class_sum(evidence.log()), (d_a, None)

@@ -1,9 +1,14 @@
 """The terms that published objectives add to a loss of NIG(γ, ν, α, β)."""
 
-from ...special import ops
+import math
+
+from ...special import ops, scaled
 from ...special.formula import Formula, Result, formula
+from ...special.links import Positive
 from ...special.ops import Real, where
 from ...special.scaled import Scaled
+
+_EXPM1_RATIO = [1 / math.factorial(k) for k in range(19, 0, -1)]  # (eˣ − 1)/x, to 1e-18 on [0, 1]
 
 
 def _charged(r: Real, nu: Scaled, alpha: Scaled, beta: Scaled | None = None) -> Result:
@@ -77,3 +82,34 @@ def clipped_square(gamma: Real, y: Real, limit: Real) -> Result:
     size = abs(r).detach()
     clipped = r * where(size > limit, limit / size, 1.0)
     return r * clipped, (-2 * clipped, 2 * clipped, None)
+
+
+@formula()
+def low_evidence(gamma: Real, nu: Scaled, alpha: Positive, beta: Scaled, y: Real) -> Result:
+    """−|y − γ|·ln(eˣ − 1), with x = α − 1.
+
+    The logarithm is x + ln(1 − e⁻ˣ) above 1, and below it ln x + ln((eˣ − 1)/x), by the series.
+    Its derivative is 1 + 1/(eˣ − 1).
+    """
+    r, x = y - gamma, alpha.minus_one()
+    large = x.value > 1
+    decay = ops.exp(-ops.maximum(x.value, 1.0))
+    grown = scaled.where(large, 1.0, x) * Scaled(
+        ops.horner(_EXPM1_RATIO, ops.minimum(x.value, 1.0))
+    )
+    log = where(large, x.value + ops.log1p(-decay), grown.log())
+    slope = 1 + scaled.where(large, decay / (1 - decay), 1 / grown)
+    d_y = where(r == 0, 0.0, where(r < 0, log, -log))
+    return -abs(r) * log, (-d_y, None, Scaled(-abs(r)) * alpha * slope, None, d_y)
+
+
+@formula()
+def precise_square(
+    gamma: Real, nu: Scaled, alpha: Positive, beta: Scaled, y: Real, floor: Real
+) -> Result:
+    """(y − γ)²·max(floor, ν(α − 1)/(β(ν + 1))), with no gradient through the second factor."""
+    r, precision = y - gamma, alpha.minus_one() / beta / (1 + 1 / nu)
+    precision = scaled.where(precision.value < floor, floor, precision)
+    exponent = None if precision.exponent is None else precision.exponent.detach()
+    pull = Scaled(r) * Scaled(precision.mantissa.detach(), exponent)
+    return (pull * Scaled(r)).value, (-2 * pull, None, None, None, 2 * pull, None)

@@ -45,16 +45,39 @@ class _AboveOne(DirichletModel):
         return [1 + x for x in super().witnesses(role, rng, n)]
 
 
-class _WithFrozenCopy(NormalInverseGammaModel):
+class _WithFrozenCopy(Model):
     """The second member is a copy of q without gradients, for an objective that detaches q."""
 
     def draw(self, draw: Draw, role: Role, values: Values) -> Sequence[float]:
         if role == "other":
             return [values[x] for x in self.symbols["q"]]
-        return super().draw(draw, role, values)
+        return super().draw(draw, role, values)  # type: ignore[safe-super]
 
     def unit(self, symbol: Expr) -> Expr | None:
         return super().unit(symbol) if symbol in self.symbols["q"] else None
+
+
+def _above_one(x: float) -> float:
+    """1 + x, or the next float32 above 1: the logarithm of the evidence must exist."""
+    return 1 + max(x, 2.0**-23)
+
+
+class _WithEvidence(_AboveOne):
+    def draw(self, draw: Draw, role: Role, values: Values) -> Sequence[float]:
+        return [_above_one(x - 1) for x in super().draw(draw, role, values)]
+
+
+class _AlphaAboveOne(NormalInverseGammaModel):
+    def draw(self, draw: Draw, role: Role, values: Values) -> Sequence[float]:
+        drawn = super().draw(draw, role, values)
+        return [_above_one(x) if (role, i) == ("q", 2) else x for i, x in enumerate(drawn)]
+
+    def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
+        return [x + ((role, i) == ("q", 2)) for i, x in enumerate(super().witnesses(role, rng, n))]
+
+
+def _frozen(model: type[Model], *arguments: int) -> Model:
+    return type(model.__name__, (_WithFrozenCopy, model), {})(*arguments)
 
 
 def _at(model: Model, expr: Expr, first: Sequence[Any], second: Sequence[Any] = ()) -> Expr:
@@ -109,6 +132,53 @@ def _malinin2020(model: Any) -> Expr:
     return loss(model, "outer") + (_kl(model, "q", prior) + _kl(model, "other", prior) / 2) / 100
 
 
+def _sensoy(model: Model) -> Expr:
+    return loss(_CLASSES, "outer", "squared") + R(4, 10) * derive_masked_kl(_CLASSES)
+
+
+def _deng(model: Model) -> Expr:
+    """The determinant is that of the whole Fisher matrix, and not by the rank-one lemma."""
+    a, total = model.symbols["q"], sum(model.symbols["q"])
+    trigamma = [sp.polygamma(1, x) for x in a]
+    squares = [
+        model.expectation((int(k == 0) - x) ** 2) for k, x in enumerate(model.symbols["theta"])
+    ]
+    fisher = sp.diag(*trigamma) - sp.polygamma(1, total) * sp.ones(len(a))
+    data = sp.Add(*[x * y for x, y in zip(squares, trigamma, strict=True)])
+    return data - sp.log(fisher.det(method="laplace")) / 20 + R(4, 10) * derive_masked_kl(model)
+
+
+def _chen(model: Model) -> Expr:
+    level = [R(1, 8)] * 3
+    masked = level[0], *model.symbols["q"][1:]
+    return loss(model, "inner", "squared") + _kl(model, masked, level) / 2
+
+
+def _combined(model: Model) -> list[Expr]:
+    """Dempster's rule as Han et al. print it, on beliefs b and uncertainties u."""
+    (b, u), (c, v) = (
+        ([(x - 1) / sum(a) for x in a], 3 / sum(a))
+        for a in (model.symbols["q"], model.symbols["other"])
+    )
+    agreement = 1 - sum(b[i] * c[j] for i in range(3) for j in range(3) if i != j)
+    total = 3 * agreement / (u * v)
+    return [1 + total * (x * y + x * v + y * u) / agreement for x, y in zip(b, c, strict=True)]
+
+
+def _views(model: Model, fused: Sequence[Expr]) -> Expr:
+    each = loss(_CLASSES, "outer") + R(4, 10) * derive_masked_kl(_CLASSES)
+    return sp.Add(
+        *[_at(model, each, a) for a in (model.symbols["q"], model.symbols["other"], fused)]
+    )
+
+
+def _xu(model: Model) -> Expr:
+    pairs = list(zip(a := model.symbols["q"], b := model.symbols["other"], strict=True))
+    distance = sum(abs(x / sum(a) - y / sum(b)) for x, y in pairs) / 2
+    conflict = 2 * distance * (1 - 3 / sum(a)) * (1 - 3 / sum(b))
+    return _views(model, [(x + y) / 2 for x, y in pairs]) / 3 + conflict
+
+
 def _bayesian(model: Model) -> Expr:
     return loss(model, "outer") - entropy(model) / 10**5
 
@@ -139,7 +209,7 @@ OBJECTIVES = {
     "Sensoy2018": Objective(
         rf"\mathbb{{E}}\Vert e - \theta\Vert^2 + 0.4\,{_KL}(\tilde a \Vert 1)",
         (_CLASSES,),
-        lambda m: loss(m, "outer", "squared") + R(4, 10) * derive_masked_kl(m),
+        _sensoy,
         lambda kind, q, y, _: kind()(q, y, epoch=4),
     ),
     "Malinin2018": Objective(
@@ -212,7 +282,7 @@ OBJECTIVES = {
     "Charpentier2022": Objective(rf"{_OUTER} - 10^{{-5}} H", (NIG, GAMMA, _CLASSES), _bayesian),
     "Oh2022": Objective(
         rf"{_INNER} + 10^{{-4}} |r|(2\nu + \alpha) + r^2\,\mathrm{{sg}}(\min(1, w/|r|))",
-        (_WithFrozenCopy(),),
+        (_frozen(NormalInverseGammaModel),),
         _oh,
         second=True,
     ),
@@ -234,6 +304,62 @@ OBJECTIVES = {
         (NIG,),
         lambda m: loss(m, "inner") + abs(r) / sp.sqrt(squared_scale()) * (2 * nu + alpha) / 100,
         lambda kind, q, y, _: kind(power=1)(q, y),
+    ),
+    "Deng2023": Objective(
+        r"\sum_k \mathbb{E}(e_k - \theta_k)^2 \psi'(a_k) - 0.05 \ln\det I"
+        rf" + 0.4\,{_KL}(\tilde a \Vert 1)",
+        (_CLASSES,),
+        _deng,
+        lambda kind, q, y, _: kind()(q, y, epoch=4),
+    ),
+    "PandeyYu2023": Objective(
+        rf"\mathbb{{E}}\Vert e - \theta\Vert^2 + 0.4\,{_KL}(\tilde a \Vert 1)"
+        r" - \mathrm{sg}(K/S) \ln(a_y - 1)",
+        (_frozen(_WithEvidence, 3),),
+        lambda m: _sensoy(m) - 3 / sum(m.symbols["other"]) * sp.log(m.symbols["q"][0] - 1),
+        lambda kind, q, y, _: kind()(q, y, epoch=4),
+        second=True,
+    ),
+    "Chen2024": Objective(
+        rf"\Vert e - p\Vert^2 + 0.5\,{_KL}(\tilde a \Vert 0.125)",
+        (_CLASSES,),
+        _chen,
+        lambda kind, q, y, _: kind(lower_bound=0.125)(q, y, epoch=5),
+    ),
+    "Chen2025": Objective(
+        r"\Vert e - p\Vert^2", (_CLASSES,), lambda m: loss(m, "inner", "squared")
+    ),
+    "Ye2024": Objective(
+        rf"{_INNER} + 0.01\,|r|(2\nu + \alpha) - 0.125\,|r| \ln(e^{{\alpha - 1}} - 1)",
+        (_AlphaAboveOne(),),
+        lambda _: _amini(R(1, 100)) - abs(r) * sp.log(sp.exp(alpha - 1) - 1) / 8,
+        lambda kind, q, y, _: kind(uncertainty_weight=0.125)(q, y),
+    ),
+    "Wu2024": Objective(
+        rf"{_INNER} + 0.01\,|r|(2\nu + \alpha) + 0.125\,r^2\,\mathrm{{sg}}(1/\mathrm{{Var}}\,y)",
+        (_frozen(_AlphaAboveOne),),
+        lambda m: (
+            _amini(R(1, 100))
+            + r**2 * _at(m, nu * (alpha - 1) / (beta * (nu + 1)), m.symbols["other"]) / 8
+        ),
+        lambda kind, q, y, _: kind(squared_weight=0.125)(q, y),
+        second=True,
+    ),
+    "Han2021": Objective(
+        rf"\sum_{{a_1, a_2, a_1 \oplus a_2}} {_OUTER} + 0.4\,{_KL}(\tilde a \Vert 1)",
+        (_AboveOne(3),),
+        lambda m: _views(m, _combined(m)),
+        lambda kind, q, y, second: kind()([q, second], y, epoch=4),
+        second=True,
+    ),
+    "Xu2024": Objective(
+        r"\frac{1}{3} \sum_{a_1, a_2, (a_1 + a_2)/2}"
+        rf"[{_OUTER} + 0.4\,{_KL}(\tilde a \Vert 1)]"
+        r" + \Vert p_1 - p_2\Vert_1 (1 - u_1)(1 - u_2)",
+        (_AboveOne(3),),
+        _xu,
+        lambda kind, q, y, second: kind()([q, second], y, epoch=4),
+        second=True,
     ),
 }
 
@@ -264,7 +390,8 @@ def _at_ordinary_inputs(quantity: Quantity, model: Model, settings: Settings) ->
     roles: tuple[Role, ...] = ("q", *quantity.roles)
     columns = [x for role in roles for x in model.witnesses(role, rng, points)]
     if isinstance(model, _WithFrozenCopy):
-        columns[4:8] = columns[:4]
+        size = len(model.symbols["q"])
+        columns[size : 2 * size] = columns[:size]
     rows = [dict(zip(symbols, map(float, row), strict=True)) for row in zip(*columns, strict=True)]
     tensors = contract.as_tensors(model, rows, torch.float64, settings.device)
     direction = {s: rng.normal() for s, x in tensors.items() if x.requires_grad}

@@ -1,0 +1,106 @@
+"""Objectives for the Dirichlets, or Betas, of several views of the same examples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .. import _checks
+from ..families.classes import fusion
+from ..families.classes.family import ClassFamily
+from ..kernels.evaluate import Input, Term, evaluate_sum
+from ..regularizers import _require_labels
+from .base import annealed, nonnegative, prepared
+from .fusion import require_views
+from .relaxed import Annealed
+
+Epoch = float | Tensor | None
+ViewTerms = dict[str, tuple[float | Tensor, Term]]
+
+
+class _OverViews(Annealed):
+    """Each term is a formula of all the views' concentrations, and then of y."""
+
+    takes_views = True
+
+    def _recipe_for(self, views: int, epoch: Epoch) -> ViewTerms:
+        raise NotImplementedError
+
+    def forward(self, q: Sequence[ClassFamily], y: Any, **options: Any) -> Tensor:
+        if type(self).terms is not _OverViews.terms:
+            return super().forward(q, y, **options)
+        recipe, *inputs = self._prepared(q, y, options)
+        return evaluate_sum(list(recipe.values()), *inputs)
+
+    def terms(self, q: Sequence[ClassFamily], y: Any, **options: Any) -> dict[str, Tensor]:
+        recipe, *inputs = self._prepared(q, y, options)
+        return {name: c * evaluate_sum([(1, term)], *inputs) for name, (c, term) in recipe.items()}
+
+    def _prepared(self, q: Sequence[ClassFamily], y: Any, options: dict[str, Any]) -> Any:
+        require_views(q, ClassFamily)
+        checking = next((view for view in q if view._validate_args), q[0])
+        with _checks.together(checking._like()):
+            _, y, weight, total, inputs = prepared(checking, y, options)
+        _require_labels(y)
+        epoch = inputs.pop("epoch", None)
+        if inputs:
+            name = type(self).__name__
+            raise TypeError(f"{name} got an unexpected keyword argument {next(iter(inputs))!r}")
+        shared = [*(view._operands()[0] for view in q), Input(y)]
+        return self._recipe_for(len(q), epoch), shared, weight, total
+
+
+class Han2021(_OverViews):
+    """TMC: the outer NLL + λ·min(1, t/T)·`masked_kl`, summed over the views and their `fuse`.
+
+    Called with a sequence of at least two predictions as q, and ``epoch=t``, counted from 0. The
+    terms are ``"nll"`` and ``"kl"``. Labels must be integers, and concentrations at least 1.
+    Predict with ``fuse(q)``.
+
+    Args:
+        regularizer_weight, annealing_epochs: λ and T, as for `Sensoy2018`.
+
+    >>> import evidential_math as em
+    >>> Han2021()([em.Dirichlet([3.0, 1.0]), em.Dirichlet([5.0, 1.0])], 0, epoch=10)
+    tensor(0.6242)
+    """
+
+    def _recipe_for(self, views: int, epoch: Epoch) -> ViewTerms:
+        return {
+            "nll": (1, Term(fusion.outer_nll["dempster"])),
+            "kl": (annealed(self, epoch), Term(fusion.masked_kl["dempster"])),
+        }
+
+
+class Xu2024(_OverViews):
+    """ECML: `Han2021`'s terms, averaged, + γ/(V − 1)·ΣᵢΣⱼ ½‖pⁱ − pʲ‖₁(1 − uⁱ)(1 − uʲ).
+
+    The mean is over the V views and their fusion by the rule ``"average"``, and u = K/S. It is
+    called as `Han2021` is. The terms are ``"nll"``, ``"kl"`` and ``"conflict"``. Predict with
+    ``fuse(q, rule="average")``.
+
+    Args:
+        conflict_weight: γ.
+        regularizer_weight, annealing_epochs: λ and T, as for `Sensoy2018`.
+
+    >>> import evidential_math as em
+    >>> Xu2024().terms([em.Dirichlet([3.0, 1.0]), em.Dirichlet([1.0, 3.0])], 0, epoch=0)["conflict"]
+    tensor(0.2500)
+    """
+
+    def __init__(
+        self,
+        *,
+        conflict_weight: float = 1.0,
+        regularizer_weight: float = 1.0,
+        annealing_epochs: float = 10,
+    ) -> None:
+        super().__init__(regularizer_weight=regularizer_weight, annealing_epochs=annealing_epochs)
+        self.conflict_weight = nonnegative("conflict_weight", conflict_weight)
+
+    def _recipe_for(self, views: int, epoch: Epoch) -> ViewTerms:
+        return {
+            "nll": (1 / (views + 1), Term(fusion.outer_nll["average"])),
+            "kl": (annealed(self, epoch) / (views + 1), Term(fusion.masked_kl["average"])),
+            "conflict": (self.conflict_weight / (views - 1), Term(fusion.conflict)),
+        }
