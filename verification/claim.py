@@ -67,6 +67,8 @@ class Evidence:
         figures: Measured numbers, by name.
         formula: LaTeX that the check produced.
         plot: Panels that illustrate it.
+        scope: The cases that the check covers: which families, sizes and values.
+        assumptions: What it takes as true and does not check, such as a theorem that it cites.
     """
 
     kind: Kind
@@ -76,10 +78,16 @@ class Evidence:
     figures: dict[str, float] = field(default_factory=dict)
     formula: str = ""
     plot: tuple[Panel, ...] = ()
+    scope: str = ""
+    assumptions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.holds is not None:  # checks compute with NumPy's and torch's booleans
             object.__setattr__(self, "holds", bool(self.holds))
+
+    def within(self, scope: str, *assumptions: str) -> "Evidence":
+        """The same outcome with this scope, and with these assumptions added to its own."""
+        return replace(self, scope=scope, assumptions=(*self.assumptions, *assumptions))
 
     def for_amendment(self) -> "Evidence":
         return replace(self, about="amendment")
