@@ -10,7 +10,10 @@ from ._options import BadInput, Json, Labels, Out, Seed, folder, load
 
 def audit_loss(
     target: Annotated[
-        str, typer.Argument(metavar="FILE.py:NAME", help="A loss(q, y): function, module or class.")
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME", help="A loss(q, y) or loss(q, y, n): function, module or class."
+        ),
     ],
     family: Annotated[
         str,

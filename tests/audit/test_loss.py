@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import runpy
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from torch.distributions import kl_divergence
 
 import evidential_math as em
 from evidential_math.audit.loss import LossError, audit_loss, laws
-from evidential_math.audit.loss.probe import ProbedLoss
+from evidential_math.audit.loss.probe import ProbedLoss, takes_n
+from evidential_math.audit.loss.report import conclusion
 from evidential_math.audit.loss.risk import Risk
 
 ROOT = Path(__file__).parents[2]
@@ -138,7 +140,7 @@ UNSEEN = {
     # Textbook formulas, whose float64 values turn to noise at high evidence.
     "noise is no descent": (evidence_ratio, "dirichlet", {}, "nnynnn"),
     "noise is no minimum": (student, "nig", {}, "-ny-nn"),
-    "noise is not flat": (negative_binomial, "gamma", {"labels": "poisson:3"}, "-yy-yn"),
+    "noise is not flat": (negative_binomial, "gamma", {"labels": "poisson:3"}, "--y-yn"),
     "a penalty does not hide noise": (amini, "nig", {}, "-ny-nn"),
     "small λ": (with_entropy(1e-4), "dirichlet", {}, "ynynnn"),
     "tiny λ": (with_entropy(1e-6), "dirichlet", {}, "ynynnn"),
@@ -156,6 +158,8 @@ UNSEEN = {
     ),
     # Shapes of the risk.
     "a minimum out of range": (bonus(outer, 3e-13), "beta", {}, "--y-ny"),
+    "a faint minimum far out of range": (bonus(outer, 1e-15), "beta", {}, "--y-ny"),
+    "a bottom far out of range": (plus(lambda s: s / 1e30 - log(s)), "dirichlet", {}, "----ny"),
     "a plateau": (plus(lambda s: torch.relu(50 - s)), "dirichlet", {}, "nnynny"),
     "no plateau": (plus(lambda s: torch.exp(-s)), "dirichlet", {}, "-yy-ny"),
     "two minima": (plus(lambda s: (log(s / 3) * log(s / 400)) ** 2), "dirichlet", {}, "nnynny"),
@@ -279,13 +283,58 @@ def test_a_distribution_sets_the_labels_and_the_caller_is_left_alone():
     assert audit == audit_loss(module, "DIRICHLET", labels=labels)
 
 
+def test_a_minimiser_beyond_the_range_is_no_collapse():
+    audit = audit_loss(lambda q, y: outer(q, y) + log(q.rate / 1e40).relu().mean(), "gamma")
+    assert (audit.answers["collapses"], audit.answers["identifiable"]) == (None, None)
+    assert re.search(r"about 1e4[01]\. There it rises", audit.findings["collapses"].summary)
+    assert "no minimiser" not in audit.findings["identifiable"].summary
+    assert "may drift" in conclusion(audit.document()["findings"])[0]
+
+
+def test_exact_bayes_is_not_blamed_for_what_the_family_forces():
+    document = known("entropy over N").document()
+    proper = document["findings"]["proper"]
+    assert (proper["answer"], proper["forced_by_family"]) == (False, True)
+    assert proper["evidence"]["summary"].startswith("This is the family's doing")
+    assert conclusion(document["findings"])[0] == "No fault was found."
+    gamma = known("outer gamma with entropy").document()["findings"]
+    assert not gamma["proper"]["forced_by_family"]
+    assert any("would not recover" in sentence for sentence in conclusion(gamma))
+
+
+def bayes(q, y, n):
+    return outer(q, y, entropy_weight=1 / n)
+
+
+class Bayes(torch.nn.Module):
+    def forward(self, q, y, *, n=None):
+        return bayes(q, y, n)
+
+
+def test_a_loss_may_take_n_as_an_argument():
+    audit = audit_loss(Bayes, "beta")
+    posteriors = [
+        row["parameters"]["concentration1"] for row in audit.findings["depends_on_n"].witness
+    ]
+    assert posteriors == pytest.approx([71, 701, 2801], rel=1e-7)
+    assert (audit.answers["depends_on_n"], audit.setting["takes_n"]) == (True, True)
+    assert "only as `len(y)`" in known("outer beta with entropy").findings["depends_on_n"].summary
+
+
+def test_only_an_n_without_a_value_gets_the_number_of_observations():
+    assert takes_n(bayes)
+    others = functools.partial(bayes, n=50), lambda q, y, n=2: 0, lambda q, n: 0, outer, torch.add
+    assert not any(map(takes_n, others))
+
+
 def test_raising_at_high_evidence_is_a_finding():
     def fragile(q, y):
         assert q.concentration.max() < 1e7, "too much"
         return cross_entropy(q, y)
 
     audit = audit_loss(fragile, "dirichlet")
-    assert letters(audit) == "-yy-nn"
+    assert letters(audit) == "--y-nn"
+    assert "1e7. There the loss raises" in audit.findings["collapses"].summary
     assert "AssertionError: too much" in audit.findings["stable"].summary
 
 

@@ -15,7 +15,7 @@ from evidential_math._reporting import results
 
 from ...families.chart import DECADE
 from ...nn.base import require_size
-from . import laws, minimiser, propriety, report, stability
+from . import horizon, laws, minimiser, propriety, report, stability
 from .finding import Finding, power
 from .landscape import Landscape, Section, survey
 from .noise import Noise
@@ -27,6 +27,10 @@ _SHORT = {"nig": em.NormalInverseGamma, "niw": em.NormalInverseWishart}
 _RANDOM = (
     "The loss is erratic, as when it samples or keeps a state, and that would hide the small "
     "slopes that decide this. Audit its expectation instead."
+)
+_FOLLOWED = (
+    f" The fall was then followed on towards {power(horizon.FARTHEST)}, as far as the loss is "
+    "finite, and no rise exceeds the rounding error."
 )
 _DETACHED = (
     "The loss's gradient is not the derivative of its value, as after `detach()`, so training "
@@ -42,7 +46,7 @@ class LossAudit:
         findings: A `Finding` for each of ``identifiable``, ``collapses``, ``bounded``,
             ``depends_on_n``, ``proper`` and ``stable``.
         setting: The loss's name, the family, the law of labels, the bound on α, the batch size
-            that the loss saw, and the seed.
+            that the loss saw, whether it takes ``n``, and the seed.
         plots: The curves that the report draws, by name.
     """
 
@@ -60,6 +64,7 @@ class LossAudit:
         findings = {
             question: {
                 "answer": f.answer,
+                "forced_by_family": f.forced_by_family,
                 "evidence": {"summary": f.summary, "witness": f.witness, "searched": f.searched},
             }
             for question, f in self.findings.items()
@@ -97,7 +102,8 @@ def audit_loss(
     Args:
         loss: A function or a module, or a class to be made without arguments. ``loss(q, y)`` gets
             a q of batch shape [N] and N labels, which are integers for classes and floating-point
-            otherwise. It returns the batch mean or N values.
+            otherwise. It returns the batch mean or N values. If it has an argument ``n`` whose
+            default is missing or None, that gets the number of observations N.
         family: One of the five classes, or its name in any case, with or without hyphens;
             ``"nig"`` and ``"niw"`` also serve. Or a `Family` of your own whose parameters are
             numbers, each real or above a bound.
@@ -145,6 +151,7 @@ def audit_loss(
         "labels": str(labels),
         "alpha_min": alpha_min,
         "batch_size": risk.size,
+        "takes_n": risk.loss.takes_n,
         "seed": seed,
     }
     return LossAudit(findings, setting, plots)
@@ -169,6 +176,8 @@ def _examine(
         }
         searched = _searched(risk, noise, land)
         findings = {k: replace(f, searched=f.searched or searched) for k, f in findings.items()}
+        if findings["collapses"].answer:
+            findings["collapses"] = replace(findings["collapses"], searched=searched + _FOLLOWED)
         if twins is None:
             findings["proper"] = propriety.by_search(risk, noise, random)
         if not land.rays.falling:

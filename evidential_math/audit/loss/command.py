@@ -19,6 +19,7 @@ from .audit import LossAudit, audit_loss
 from .probe import LossError, told
 
 _MODULE = "_audited_loss"  # not the file's own name, which may be that of a loaded module
+_COLOURS = {"good": "green", "fault": "magenta", "undecided": "yellow", "nothing": ""}
 
 
 def examine(target: str, family: str, **options: Any) -> LossAudit:
@@ -34,11 +35,10 @@ def deliver(audit: LossAudit, out: Path, as_json: bool) -> None:
     audit.write(out)
     table = Table("Question", "Answer", "Why", box=None, pad_edge=False)
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    for question, finding in audit.findings.items():
-        faithful = finding.answer == report.QUESTIONS[question][1]
-        colour = "yellow" if finding.answer is None else "green" if faithful else "magenta"
-        table.add_row(question, Text(report.WORDS[finding.answer], colour), Text(finding.summary))
     document = audit.document()
+    for question, finding in audit.findings.items():
+        colour = _COLOURS[report.tone(question, document["findings"][question])]
+        table.add_row(question, Text(report.WORDS[finding.answer], colour), Text(finding.summary))
     console.announce(document, table, report.conclusion(document["findings"]), out, as_json)
 
 

@@ -19,12 +19,15 @@ class Finding:
         witness: The members that show it. Each has a ``role``, its ``parameters`` as the family's
             constructor takes them, and numbers such as its ``risk`` and its ``spread``.
         searched: The range that the answer holds for.
+        forced_by_family: Whether every loss for this family gets this answer, so that it says
+            nothing about the one under audit.
     """
 
     answer: bool | None
     summary: str
     witness: list[dict[str, Any]] = field(default_factory=list)
     searched: str = ""
+    forced_by_family: bool = False
 
 
 def witnesses(risk: Risk, roles: list[str], x: Array) -> list[dict[str, Any]]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...families.chart import DECADE, Array
-from . import rays
+from ...families.chart import DECADE, Array, Chart
+from . import horizon, rays
 from .descent import descend
 from .noise import Noise
 from .risk import Risk
@@ -60,6 +61,7 @@ class Landscape:
         rays: The directions in which the risk falls without bound.
         starts: The number of descents.
         stationary: Whether the gradient at ``best`` is 0 within its error.
+        obstacle: What ends a fall towards a Dirac delta, if it cannot be followed all the way.
     """
 
     best: Array
@@ -69,6 +71,7 @@ class Landscape:
     rays: rays.Search
     starts: int
     stationary: bool
+    obstacle: horizon.Obstacle | None
 
     def having(self, *kinds: str) -> list[Course]:
         return [course for course in self.courses if course.kind in kinds]
@@ -90,7 +93,11 @@ def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
     ends = descend(risk, noise, x)
     x, values = ends.x, risk.values(ends.x)
     best = _lowest(noise, x, values)
-    falling = rays.search(risk, noise, x[best], random)
+    falling, obstacle = rays.search(risk, noise, x[best], random), None
+    if falling.falling and (ray := falling.falling[-1]).to_dirac:
+        way = (ray.x[1:2] - ray.x[:1]) / (2 * DECADE)
+        if obstacle := horizon.obstacle(risk, noise, ray.x[0], way):
+            falling = rays.Search(falling.falling[:-1], falling.tried, unclear=True)
 
     settled = np.isfinite(ends.error.sum(-1))
     tolerance = noise.of_value(x, values)
@@ -102,8 +109,31 @@ def survey(risk: Risk, noise: Noise, random: np.random.Generator) -> Landscape:
         courses = [Course("unclear", axis) for axis in range(len(chart.axes))]
     else:
         courses = _courses(risk, noise, x[best], values[best])
+    running = [course for course in courses if course.kind == "runs"]
+    if running and vanishing(chart, x[best], running).all():
+        obstacle = horizon.obstacle(risk, noise, x[best], _ways_on(chart, x[best], running))
     level = settled[best] and (np.abs(ends.gradient) <= ends.error + 1e-9 * noise.scale)[best].all()
-    return Landscape(x[best], float(values[best]), courses, rival, falling, len(x), bool(level))
+    return Landscape(
+        x[best], float(values[best]), courses, rival, falling, len(x), bool(level), obstacle
+    )
+
+
+def _step(running: list[Course]) -> Array:
+    return np.sum([course.x[-1] - course.x[-2] for course in running], 0)
+
+
+def vanishing(chart: Chart, best: Array, running: list[Course]) -> NDArray[np.bool_]:
+    """For each part of θ, whether its spread vanishes if these descents go on as they ended."""
+    return chart.spreads(best + 8 * _step(running)) < 0.1 * chart.spreads(best)
+
+
+def _ways_on(chart: Chart, best: Array, running: list[Course]) -> Array:
+    """Straight ways to a Dirac delta that continue these descents, their own direction first."""
+    step, axes = _step(running), [course.axis for course in running]
+    ways = chart.directions()
+    ways = ways[(ways[:, axes] * step[axes] > 0).all(-1)]
+    ways = ways[(chart.spreads(best + 8 * DECADE * ways) < 0.1 * chart.spreads(best)).all(-1)]
+    return np.concatenate([[np.round(2 * step / np.abs(step).max()) / 2], ways])
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,17 @@ import numpy as np
 
 from ...families.chart import Chart
 from .descent import descend
-from .finding import Finding, witnesses
-from .landscape import Course, Landscape
+from .finding import Finding, power, witnesses
+from .landscape import Course, Landscape, vanishing
 from .noise import Noise
 from .risk import Risk
 
 _WAY = ["on the way", "further", "further still"]
+_N_IS_GIVEN = "The loss was given N as its argument `n`, and as `len(y)`."
+_N_IS_HIDDEN = (
+    "The loss saw N only as `len(y)`. If it holds the size of the data set as a constant, give it "
+    "an argument `n` without a default, and the audit will pass N there."
+)
 
 
 def _heading(chart: Chart, courses: list[Course]) -> str:
@@ -25,6 +30,12 @@ def _why_not(chart: Chart, land: Landscape) -> str:
     """Why the lowest point is not known to be a minimiser."""
     if land.rays.falling:
         return "There is no minimiser, because the risk is unbounded below."
+    if land.obstacle:
+        return (
+            "The risk falls towards a Dirac delta up to an evidence of about "
+            f"{power(land.obstacle.place)}. There {land.obstacle.cause}, so it may have a "
+            "minimiser beyond the searched range."
+        )
     if courses := land.having("beyond"):
         return (
             f"The risk still falls as {_heading(chart, courses)} to the end of the range, but "
@@ -62,6 +73,8 @@ def identifiable(risk: Risk, land: Landscape) -> Finding:
 
 def collapses(risk: Risk, land: Landscape) -> Finding:
     chart = risk.chart
+    if land.obstacle:
+        return Finding(None, _why_not(chart, land))
     if rays := land.rays.falling:
         ray = rays[-1]
         witness = witnesses(risk, _WAY, ray.x)
@@ -82,8 +95,7 @@ def collapses(risk: Risk, land: Landscape) -> Finding:
     if not running or land.having("beyond", "falls", "unclear") or land.rays.unclear:
         return Finding(None, _why_not(chart, land))
 
-    onward = land.best + 8 * sum(course.x[-1] - course.x[-2] for course in running)
-    vanishes = chart.spreads(onward) < 0.1 * chart.spreads(land.best)
+    vanishes = vanishing(chart, land.best, running)
     witness = witnesses(risk, _WAY, running[0].x)
     falls = f"The risk keeps falling as {_heading(chart, running)}"
     if vanishes.all():
@@ -126,7 +138,7 @@ def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:
     chart, sizes = risk.chart, (100, 1000, 4000)
     if not land.attained:
         return Finding(None, _why_not(chart, land))
-    searched = f"The same labels, in batches of {sizes[0]}, {sizes[1]} and {sizes[2]}."
+    searched = f"The same labels, in batches of N = {sizes[0]}, {sizes[1]} and {sizes[2]}."
     witness, ends, settled = [], [], True
     for size in sizes:
         resized = Risk(risk.loss, chart, risk.law, size)
@@ -146,7 +158,7 @@ def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:
     if not risk.loss.depends_on_size or (settled and change < 1e-5):
         summary = (
             f"More observations do not reduce the uncertainty: a minimiser with the spread "
-            f"{first:.3g} at {sizes[0]} observations is still one at {sizes[-1]}."
-        )
+            f"{first:.3g} at {sizes[0]} observations is still one at {sizes[-1]}. "
+        ) + (_N_IS_GIVEN if risk.loss.takes_n else _N_IS_HIDDEN)
         return Finding(False, summary, witness, searched)
     return Finding(None, "The minimisers could not be compared closely enough.", witness, searched)

@@ -1,6 +1,7 @@
 """Calls the loss under audit, and finds out how it treats a batch."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +24,28 @@ def told(error: BaseException) -> str:
     return " ".join([f"{type(error).__name__}:", *str(error).split()]).removesuffix(":")
 
 
+def takes_n(loss: Callable[..., Any]) -> bool:
+    """Whether the loss has an argument ``n`` after q and y, and no value for it."""
+    try:
+        signature = inspect.signature(loss.forward if isinstance(loss, torch.nn.Module) else loss)
+        given = signature.bind_partial(None, None).arguments
+    except (TypeError, ValueError):
+        return False
+    n = signature.parameters.get("n")
+    return n is not None and "n" not in given and (n.default is n.empty or n.default is None)
+
+
 def converted(
     loss: Callable[..., Any], dtype: torch.dtype, device: torch.device | str | None = None
 ) -> Callable[..., Any]:
-    """The loss, with copies in this dtype of any weights and buffers that it has."""
+    """The loss as a function of q and y, with any weights and buffers copied to this dtype."""
+    moved = _moved(loss, dtype, device)
+    return (lambda q, y: moved(q, y, n=len(y))) if takes_n(loss) else moved
+
+
+def _moved(
+    loss: Callable[..., Any], dtype: torch.dtype, device: torch.device | str | None
+) -> Callable[..., Any]:
     if not isinstance(loss, torch.nn.Module):
         return loss
     try:
@@ -36,13 +55,14 @@ def converted(
             name: x.detach().to(device, dtype if x.is_floating_point() else None, copy=True)
             for name, x in (*loss.named_parameters(), *loss.named_buffers())
         }
-        return lambda q, y: torch.func.functional_call(loss, tensors, (q, y))
+        return lambda q, y, **n: torch.func.functional_call(loss, tensors, (q, y), n)
 
 
 class ProbedLoss:
     """A loss, and what a few calls at moderate evidence show about it.
 
     Attributes:
+        takes_n: It gets the number of observations as its argument ``n``.
         per_example: It returns one value for each example, rather than one for the batch.
         random: The same call gives different results.
         coupled: An example's gradient depends on the other examples in its batch.
@@ -52,7 +72,7 @@ class ProbedLoss:
     """
 
     def __init__(self, loss: Callable[..., Any], chart: Chart, random: np.random.Generator) -> None:
-        self.family = chart.family
+        self.family, self.takes_n = chart.family, takes_n(loss)
         self._forms = {dtype: converted(loss, dtype) for dtype in (torch.float32, torch.float64)}
         size = 20
         x = chart.scatter(random.uniform(5, 30, (size, len(chart.evidence))), random)

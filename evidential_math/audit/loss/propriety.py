@@ -28,12 +28,14 @@ def by_twins(risk: Risk, twins: Array) -> Finding:
     witness = witnesses(shared, ["the truth", "a rival"], twins[order[[-1, 0]]])
     truth, rival = witness
     summary = (
-        f"With labels from a truth of spread {truth['spread']:.3g}, a member of spread "
-        f"{rival['spread']:.3g} does at least as well: its risk is {rival['risk']:.6g}, against "
-        f"{truth['risk']:.6g}. Both give the same law of labels, so no loss for this family can "
-        "single out each in turn."
+        "This is the family's doing, not the loss's: no loss for the "
+        f"{risk.chart.family.__name__} is proper, not even one that gives the exact Bayes "
+        f"posterior. Members with the spreads {truth['spread']:.3g} and {rival['spread']:.3g} give "
+        "the same law of labels, so no loss can single out each in turn. Here their risks are "
+        f"{truth['risk']:.6g} and {rival['risk']:.6g}."
     )
-    return Finding(False, summary, witness, "Three truths that share one predictive.")
+    searched = "Three truths that share one predictive."
+    return Finding(False, summary, witness, searched, forced_by_family=True)
 
 
 def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:

@@ -21,24 +21,40 @@ _FAULTS = {
     "bounded": "It has no minimum, so what a model learns depends on where training stops.",
     "collapses": "The longer a model trains on it, the less epistemic uncertainty it reports.",
     "identifiable": "It leaves the epistemic uncertainty, or another part of q, to chance.",
-    "depends_on_n": "The size of its uncertainty does not reflect the amount of data.",
+    "depends_on_n": (
+        "The size of its uncertainty does not reflect the amount of data, which the audit shows it "
+        "only as len(y), or as an argument n."
+    ),
     "proper": "It would not recover a true second-order distribution, even from unlimited data.",
     "stable": "Its arithmetic fails at high evidence.",
 }
+_DRIFT = (
+    "No minimiser was found in the searched range, so parameters may drift as training goes on."
+)
+_FAMILY = "That it is not proper is no fault of its own: no loss for this family is."
+
+
+def tone(question: str, finding: dict[str, Any]) -> str:
+    """What an answer says of the loss: "good", "fault", "undecided", or "nothing"."""
+    if finding["forced_by_family"]:
+        return "nothing"
+    if finding["answer"] is None:
+        return "undecided"
+    return "good" if finding["answer"] == QUESTIONS[question][1] else "fault"
 
 
 def conclusion(findings: dict[str, Any]) -> list[str]:
     """What the answers mean for someone who trains with the loss."""
     answers = {question: finding["answer"] for question, finding in findings.items()}
-    faults = [text for q, text in _FAULTS.items() if answers[q] is (not QUESTIONS[q][1])]
-    if (answers["identifiable"], answers["collapses"], answers["bounded"]) == (None, False, True):
-        faults.insert(
-            0, "Its lowest risk is never reached, so parameters drift as training goes on."
-        )
-    undecided = [question for question, answer in answers.items() if answer is None]
-    return (faults or ["No fault was found."]) + [f"Undecided: {', '.join(undecided)}."] * bool(
-        undecided
-    )
+    faults = [text for q, text in _FAULTS.items() if tone(q, findings[q]) == "fault"]
+    if answers["bounded"] and answers["identifiable"] is None and not answers["collapses"]:
+        faults.insert(0, _DRIFT)
+    sentences = faults or ["No fault was found."]
+    if findings["proper"]["forced_by_family"]:
+        sentences.append(_FAMILY)
+    if undecided := [question for question, answer in answers.items() if answer is None]:
+        sentences.append(f"Undecided: {', '.join(undecided)}.")
+    return sentences
 
 
 def _number(x: Any, digits: int = 6) -> str:
@@ -62,6 +78,7 @@ def write(document: dict[str, Any], folder: Path) -> None:
     values = {
         "questions": QUESTIONS,
         "words": WORDS,
+        "tone": tone,
         "conclusion": conclusion(document["findings"]),
     }
     template = Path(__file__).with_name("templates") / "audit_loss.html"
