@@ -9,9 +9,8 @@ from torch import Tensor
 from torch._C import _has_storage
 from torch.autograd import forward_ad
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -19,6 +18,14 @@ __all__ = ["TorchDispatchMode", "tree_leaves", "tree_map_only", "without_dispatc
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PLAIN = Tensor, torch.nn.Parameter
+
+
+class TorchDispatchMode(_python_dispatch.TorchDispatchMode):
+    """A mode for eager code. torch's own would import its compiler, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def in_torch_func() -> bool:

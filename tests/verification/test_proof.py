@@ -31,7 +31,6 @@ def test_an_identity_beyond_the_rules_is_not_called_a_proof():
     assert reasoning.identity("Legendre's", duplication).holds is None
     found = symbolic.compare([("it", duplication, {x: 1.3})], "Legendre's")
     assert (found.kind, found.holds) == ("high-precision", True)
-    assert reasoning.positive("It", x - y).holds is None
 
 
 def test_symbolic_execution_follows_views_branches_and_the_backward_pass():

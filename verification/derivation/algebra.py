@@ -4,63 +4,91 @@ Logarithms are split over irreducible factors, and lnΓ, ψ and ψ′ are shifte
 to one argument out of each x + ℤ. What remains is a rational function of the symbols and of those
 terms, which exact polynomial arithmetic reduces. Zero is therefore a proof; anything else only
 means that these rules do not suffice.
+
+The derivations read every logarithm as ln|·|, which lets them split it whatever the signs of its
+factors. Given a function that finds signs, the rules use no such convention: each applies only
+where its conditions are shown, and keeps SymPy's principal values.
 """
 
 import functools
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import sympy as sp
 
 Expr: TypeAlias = Any
+Signs: TypeAlias = frozenset[int] | None  # those that an expression may take, if it is real
+SignFinder: TypeAlias = Callable[[Expr], Signs] | None
+
+
+def _shown(x: Expr, signs: SignFinder, *allowed: int) -> bool:
+    """Whether x has only these signs. Under the convention, that is taken for granted."""
+    return signs is None or ((found := signs(x)) is not None and found <= {*allowed})
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def normalise(expr: Expr) -> Expr:
+def normalise(expr: Expr, signs: SignFinder = None) -> Expr:
     """The same function, with every logarithm and gamma function in its standard form."""
     if not expr.args:
         return expr
-    args = [normalise(arg) for arg in expr.args]
+    args = [normalise(arg, signs) for arg in expr.args]
     if isinstance(expr, sp.log):
-        return _log(args[0])
+        return _log(args[0], signs) if _shown(args[0], signs, 0, 1) else sp.log(args[0])
     if isinstance(expr, sp.loggamma):
-        return _shifted(-1, args[0])
-    if isinstance(expr, sp.polygamma):
-        return _shifted(int(args[0]), args[1])
+        return _shifted(-1, args[0], signs)
+    if isinstance(expr, sp.polygamma) and args[0].is_Integer and args[0] >= 0:
+        return _shifted(int(args[0]), args[1], signs)
     if isinstance(expr, sp.exp):
         return sp.exp(sp.expand_mul(args[0]))
-    return expr.func(*args)
+    if signs and isinstance(expr, sp.Abs):
+        return _absolute(args[0], signs)
+    if signs and expr.is_Pow and not args[1].is_Integer and _shown(args[0], signs, 1):
+        return sp.exp(sp.expand_mul(args[1] * _log(args[0], signs)))
+    return expr if args == list(expr.args) else expr.func(*args)
 
 
-def _log(x: Expr) -> Expr:
-    """ln|x| as a sum. Factors may lose their signs, which cancel where x is positive."""
+def _absolute(x: Expr, signs: SignFinder) -> Expr:
+    return x if _shown(x, signs, 0, 1) else -x if _shown(x, signs, -1, 0) else sp.Abs(x)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _log(x: Expr, signs: SignFinder) -> Expr:
+    """ln|x| as a sum."""
     if x.is_Rational:
         return sp.Add(*[power * sp.log(prime) for prime, power in sp.factorrat(abs(x)).items()])
     if x.is_Mul:
-        return sp.Add(*map(_log, x.args))
-    if x.is_Pow:
-        return x.exp * _log(x.base)
-    if isinstance(x, sp.exp):
+        return sp.Add(*[_log(factor, signs) for factor in x.args])
+    if isinstance(x, sp.Abs):
+        return _log(x.args[0], signs)
+    if x.is_Pow and _shown(x.exp, signs, -1, 0, 1):
+        return x.exp * _log(x.base, signs)
+    if isinstance(x, sp.exp) and _shown(x.args[0], signs, -1, 0, 1):
         return x.args[0]
-    if isinstance(x, sp.gamma):
-        return _shifted(-1, x.args[0])
+    if isinstance(x, sp.gamma) and _shown(x.args[0], signs, 1):
+        return _shifted(-1, x.args[0], signs)
     factored = simplest(x)
     if factored != x and not factored.is_Add:
-        return _log(factored)
+        return _log(factored, signs)
     content, factor = factored.as_content_primitive()
-    return _log(content) + sp.log(-factor if factor.could_extract_minus_sign() else factor)
+    factor = -factor if factor.could_extract_minus_sign() else factor
+    return _log(content, signs) + sp.log(_absolute(factor, signs))
 
 
-def _shifted(order: int, x: Expr) -> Expr:
+@functools.lru_cache(maxsize=1 << 14)
+def _shifted(order: int, x: Expr, signs: SignFinder) -> Expr:
     """The derivative of lnΓ of order ``order + 1`` at x, from that at x less an integer."""
     x = sp.expand(simplest(x))
     steps = int(sp.floor(x.as_coeff_Add()[0])) if x.free_symbols else 0
-    base, z = x - steps, sp.Dummy(positive=True)
+    base = x - steps
     value = sp.loggamma(base) if order < 0 else sp.polygamma(order, base)
     if not x.free_symbols:
-        return _log(value.args[0]) if isinstance(value, sp.log) else value
-    for i in range(min(steps, 0), max(steps, 0)):
-        step = _log(base + i) if order < 0 else sp.log(z).diff(z, order + 1).subs(z, base + i)
+        return normalise(value, signs) if isinstance(value, sp.log) else value
+    for z in (base + i for i in range(min(steps, 0), max(steps, 0))):
+        if order < 0:
+            step = _log(z, signs) if _shown(z, signs, 0, 1) else sp.log(z)
+        else:
+            step = (-1) ** order * sp.factorial(order) / z ** (order + 1)
         value += sp.sign(steps) * step
     return value
 
@@ -161,7 +189,7 @@ def simplest(expr: Expr) -> Expr:
     return sp.Mul(sp.QQ.to_sympy(constant), *parts)
 
 
-def is_zero(expr: Expr) -> bool:
+def is_zero(expr: Expr, signs: SignFinder = None) -> bool:
     """Whether the expression reduces to exactly zero."""
-    expr = normalise(sp.sympify(expr))
+    expr = normalise(sp.sympify(expr), signs)
     return not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo) and not _fraction(expr)[0].numerator

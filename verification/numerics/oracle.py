@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import sympy as sp
 from mpmath import mp
 
 from ..derivation.algebra import Expr
 from ..derivation.model import Model, Values
 from ..derivation.quantities import Quantity
+from .evaluation import evaluator
 
 
 @functools.cache
@@ -26,13 +26,11 @@ def _polygamma(order: int, x: Any, precision: int) -> Any:
 def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
     """A function that evaluates the expressions in mpmath, at its current precision."""
     special = {
-        "polygamma": lambda order, x: _polygamma(order, x, mp.prec),
+        "polygamma": lambda order, x: _polygamma(int(order), x, mp.prec),
         # `normalise` drops the signs of a logarithm's factors.
         "log": lambda x: mp.log(abs(x)),
     }
-    return sp.lambdify(
-        symbols, list(expressions), [special, "mpmath"], cse=True, dummify=True, docstring_limit=0
-    )
+    return evaluator(symbols, expressions, special)
 
 
 def digits_for(point: Sequence[Any]) -> int:
