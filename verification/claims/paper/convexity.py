@@ -13,41 +13,44 @@ from torch import Tensor
 
 import evidential_math as em
 
-from ...claim import Evidence, Settings, claim
+from ...claim import Evidence, Settings
 from ...families.dirichlet import DIRICHLET
 from ...families.normal_inverse_gamma import NIG, alpha, beta, gamma, nu, y
-from ...numerics.search import counterexample
 from ...reasoning import curves, double, identity, loss, numerical, positive
+from .drawing import drawn
+from .scoped import POINT, claim
 
 PLACE = "Theorem C.2"
+LINEAR = (
+    "a loss is convex in a linear model's weights for all data if and only if it is in the outputs"
+)
 Risk = Callable[[Tensor], Tensor]  # of the four outputs of a linear model
 
 
 def _dirichlet(z: Tensor) -> Tensor:
-    return em.inner_loss(em.Dirichlet(z.exp()), 0)
+    first = torch.zeros(z.shape[:-1], dtype=torch.long)
+    return em.inner_loss(em.Dirichlet(z.exp()), first, reduction="none")
 
 
 def _nig(z: Tensor) -> Tensor:
-    return em.inner_loss(em.NormalInverseGamma(z[0], *z[1:].exp()), 3.0)
+    evidence, shape, scale = z[..., 1:].exp().unbind(-1)
+    q = em.NormalInverseGamma(z[..., 0], evidence, shape, scale)
+    return em.inner_loss(q, torch.full_like(q.gamma, 3), reduction="none")
 
 
-def _chords(name: str, risk: Risk, settings: Settings) -> Evidence:
-    """Definition C.1 at midpoints. Convexity in the outputs is convexity in the weights."""
-
-    def test(ends: Any) -> None:
-        a, b = double(ends)
-        middle, chord = risk((a + b) / 2), (risk(a) + risk(b)) / 2
-        if middle > chord + 1e-13 * (1 + chord.abs()):
-            raise AssertionError(
-                f"The {name} loss is {middle:.6g} midway between the outputs {a.tolist()} and "
-                f"{b.tolist()}, above their mean {chord:.6g}"
-            )
-
-    ends = arrays(np.float64, (2, 4), elements=st.floats(-8, 8), fill=st.nothing())
-    failure = counterexample(test, ends, settings, settings.pick(100, 500, 5000))
-    return Evidence(
-        "property", failure is None, failure or f"No chord lies below the library's {name} loss."
-    )
+def _chords(name: str, risk: Risk, ends: Tensor) -> Evidence:
+    """Definition C.1 at the midpoints of segments [n, 2, outputs]."""
+    middle, chord = risk(ends.mean(1)), risk(ends).mean(1)
+    wrong = (~(middle <= chord + 1e-13 * (1 + chord.abs()))).nonzero().flatten().tolist()
+    summary = f"None of {len(ends)} chords lies below the library's {name} loss."
+    for i in wrong[:1]:
+        a, b = (", ".join(f"{x:.6g}" for x in end) for end in ends[i])
+        summary = (
+            f"The {name} loss is {middle[i]:.6g} midway between the outputs ({a}) and ({b}), "
+            f"above their mean {chord[i]:.6g}."
+        )
+    found = Evidence("property", not wrong, summary)
+    return found.within("four outputs from −8 to 8, and one label", LINEAR)
 
 
 def _curves_down(name: str, risk: Risk, z: Tensor) -> tuple[Evidence, Tensor]:
@@ -58,7 +61,9 @@ def _curves_down(name: str, risk: Risk, z: Tensor) -> tuple[Evidence, Tensor]:
         f"At the outputs (0, 0, ln 2, 0), the Hessian of the {name} loss has a negative "
         f"eigenvalue: {listed}."
     )
-    return numerical(eigenvalues[0] < -1e-10, summary, smallest=eigenvalues[0]), hessian
+    return numerical(eigenvalues[0] < -1e-10, summary, smallest=eigenvalues[0]).within(
+        POINT
+    ), hessian
 
 
 @claim(
@@ -83,9 +88,11 @@ def dirichlet(settings: Settings) -> Iterator[Evidence]:
         "For K = 2, 3 and 4, the second derivative along v is that sum of squares, which is zero "
         "exactly for a common shift"
     )
-    yield identity(summary, *differences)
-    yield _chords("Dirichlet", _dirichlet, settings)
-    yield _chords("NIG", _nig, settings).as_control()
+    yield identity(summary, *differences).within("all outputs and directions v; one label", LINEAR)
+    segments = arrays(np.float64, (2, 4), elements=st.floats(-8, 8), fill=st.nothing())
+    ends = double(np.stack(drawn(segments, settings, settings.pick(100, 500, 5000))))
+    yield _chords("Dirichlet", _dirichlet, ends)
+    yield _chords("NIG", _nig, ends).as_control()
 
 
 @claim("theorem-c.2.nig", PLACE, "With a linear model, the inner NIG loss is not convex.")
@@ -95,7 +102,7 @@ def nig(settings: Settings) -> Iterator[Evidence]:
     yield positive(
         f"At NIG(0, 1, 2, 1) and y = 3 the second derivative in γ is {curvature}, below zero",
         -curvature,
-    )
+    ).within("one point, which is enough; any activation of ν, α and β", LINEAR)
     z = double([0, 0, np.log(2), 0])
     found, hessian = _curves_down("NIG", _nig, z)
     yield found
@@ -117,7 +124,7 @@ def nig(settings: Settings) -> Iterator[Evidence]:
     plot = curves("γ, with ν = β = 1, α = 2 and y = 3", "inner loss", locations, "", loss=losses)
     yield numerical(
         gap < 1e-12, f"The library's Hessian is within {gap:.1g} of the derived one.", plot
-    )
+    ).within(POINT)
 
 
 @claim(
@@ -135,4 +142,6 @@ def best_scale(settings: Settings) -> Iterator[Evidence]:
         {beta: square * alpha * nu / (1 + nu), y: gamma + residual}
     )
     summary = "The slope of the derived loss in the squared scale w has the sign of w − (y − γ)²"
-    yield positive(summary, student.diff(square) / (square - residual**2))
+    yield positive(summary, student.diff(square) / (square - residual**2)).within(
+        "all α, and all residuals but 0, at which there is no best scale"
+    )

@@ -1,5 +1,6 @@
 """The formulas of Section 2.4 and Appendices A, B, D and G, as the paper prints them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import sympy as sp
@@ -9,7 +10,7 @@ from scipy import stats
 
 import evidential_math as em
 
-from ...claim import Amendment, Evidence, Settings, claim
+from ...claim import Amendment, Evidence, Settings
 from ...derivation.algebra import Expr
 from ...derivation.integrals import over_real_line
 from ...derivation.model import Model
@@ -29,10 +30,12 @@ from ...families.normal_inverse_gamma import (
 )
 from ...numerics.contract import as_tensors
 from ...numerics.oracle import derivation
-from ...reasoning import double, identity, numerical
+from ...reasoning import double, identity, negated, numerical, positive
+from .scoped import POINT, claim
 
 HALF = sp.Rational(1, 2)
 CLASSES = list(DIRICHLET.values())
+_CLASSES_SCOPE = "K = 2, 3 and 4, with any concentrations; a label is the first class"
 Printed = Callable[..., Expr]  # of the quantity's symbols, in their order
 
 
@@ -51,14 +54,14 @@ def _compare(
     ]
     (model,) = (m for m in models if len(quantity.symbols(m)) == len(witness))
     point = dict(zip(quantity.symbols(model), witness, strict=True))
-    sizes = "".join(f", {m.size}" for m in models if m.size)
-    yield identity(f"The formula equals SymPy's derivation from the densities{sizes}", *differences)
+    found = identity("The formula equals SymPy's derivation from the densities", *differences)
+    yield found.within(_CLASSES_SCOPE) if models is CLASSES else found
     theirs = float(printed(*point).evalf(30, subs=point))
     ours = sign * quantity.call(model, as_tensors(model, [point], torch.float64, "cpu"))[0].item()
     theirs, ours = (float(mp.exp(x)) if exp else x for x in (theirs, ours))
     place = ", ".join(f"{symbol} = {x:g}" for symbol, x in point.items())
     summary = f"At {place} the formula gives {theirs:.7g}, and the library {ours:.7g}."
-    yield numerical(abs(theirs - ours) < 1e-12, summary, formula=theirs, library=ours)
+    yield numerical(abs(theirs - ours) < 1e-12, summary, formula=theirs, library=ours).within(POINT)
 
 
 def _printed(
@@ -300,15 +303,15 @@ def variance(settings: Settings) -> Iterator[Evidence]:
     printed = beta / ((alpha - 1) * nu)
     point = {gamma: 0, nu: 1, alpha: sp.Rational(4, 5), beta: 1}
     tail = sp.limit(mu**3 * sp.exp(log_marginal_of_mean().subs(point | {alpha: 1})), mu, sp.oo)
-    summary = f"At α = 1 and ν = β = 1, μ²·q(μ) tends to {tail}/μ, so its integral diverges."
-    yield Evidence("proof", tail == 0, summary)
+    summary = f"At α = 1 and ν = β = 1, μ²·q(μ) tends to {tail}/μ, so its integral diverges"
+    yield negated(positive(summary, tail)).within(POINT)
     ours = em.NormalInverseGamma(0, 1, double(0.8), 1).variance[0].item()
     theirs = float(printed.subs(point))
     summary = f"At α = 0.8 and ν = β = 1 the formula gives {theirs:g}; the variance is {ours}."
-    yield numerical(theirs == ours, summary)
+    yield negated(numerical(theirs < 0 and ours == math.inf, summary)).within(POINT)
     derived = NIG.expectation(mu**2) - NIG.expectation(mu) ** 2
     summary = "For α > 1, where the integrals converge, the formula equals SymPy's derivation"
-    yield identity(summary, printed - derived).for_amendment()
+    yield identity(summary, printed - derived, given=[alpha > 1]).for_amendment()
 
 
 @claim(
@@ -327,7 +330,7 @@ def mu_band(settings: Settings) -> Iterator[Evidence]:
     marginal, square = log_marginal_of_mean(), beta / ((alpha - 1) * nu)
     gaussian = -sp.log(2 * sp.pi * square) / 2 - (mu - gamma) ** 2 / (2 * square)
     summary = "The joint density, integrated over σ², is {}"
-    yield identity(summary.format("that Gaussian's"), marginal - gaussian)
+    yield identity(summary.format("that Gaussian's"), marginal - gaussian, given=[alpha > 1])
     student = _student(mu, gamma, beta / (alpha * nu), 2 * alpha)
     yield identity(summary.format("that Student's t"), marginal - student).for_amendment()
 
@@ -344,6 +347,7 @@ def mu_band(settings: Settings) -> Iterator[Evidence]:
             f"At α = 1.1 and ν = β = 1 the {name} 95% band, ±{width:.6g}, holds {mass:.2%} of μ."
         )
         found = numerical(abs(mass - 0.95) < 1e-8, summary, half_width=width, mass=mass)
+        found = found.within(POINT)
         yield found if name == "Gaussian" else found.for_amendment()
 
 
@@ -367,4 +371,5 @@ def variance_band(settings: Settings) -> Iterator[Evidence]:
 def probability_range(settings: Settings) -> Iterator[Evidence]:
     theta = HALF + sp.Rational(2, 5) * sp.sin(2 * sp.pi * y)
     found = sp.calculus.util.function_range(theta, y, sp.Interval(0, HALF))
-    yield Evidence("proof", found == sp.Interval(HALF, sp.Rational(9, 10)), f"SymPy finds {found}.")
+    holds = found == sp.Interval(HALF, sp.Rational(9, 10))
+    yield Evidence("proof", holds, f"SymPy finds {found}.", scope="all x in [0, ½]")

@@ -1,24 +1,20 @@
-"""Theorem 3.4 and Appendix F: the regulariser's weight, not the data, sets the uncertainty."""
+"""Section 3.4 and Appendix F: the regulariser's weight, not the data, sets the uncertainty."""
 
-import functools
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import sympy as sp
 from scipy import optimize, stats
 from torch import Tensor
-from torch.distributions import kl_divergence
+from torch.distributions import Beta, kl_divergence
 
 import evidential_math as em
 
-from ...claim import Amendment, Evidence, Settings, claim
+from ...claim import Amendment, Evidence, Settings
 from ...derivation.integrals import coefficients
 from ...derivation.quantities import strength
-from ...families import all_problems, gamma
-from ...families.base.entry import Problem
 from ...families.beta import BETA, a0, a1, coin
 from ...families.dirichlet import DIRICHLET
 from ...families.gamma import GAMMA
@@ -36,122 +32,47 @@ from ...reasoning import (
     show,
     with_gradient,
 )
+from . import sampling
+from .fitting import NO_WEIGHT, PROBLEMS, compiled, fit, fitted
+from .scoped import FREE, GIBBS, LOCAL, SAMPLES, claim
 
-COIN, P = coin(7, 3), 0.7
-SIZES = (10, 100, 1000, 10000)
-
-
-@functools.cache
-def _fitted(loss: Any, weight: float, n: int = 10) -> em.Family:
-    return COIN.repeated(n // 10).solve(loss, weight)
-
-
-def _reference_deviations() -> list[float]:
-    return [stats.binom(n, P).std() / n for n in SIZES]
+COIN, P = PROBLEMS["beta"], 0.7
+ONE_COIN = f"{FREE}; the Beta family, with 7 labels in 10 of class 1"
+ANY_MODEL = "any loss, regulariser and model, wherever the minimisers exist"
 
 
-def _deviations(weight: Callable[[int], float]) -> list[float]:
-    return [_fitted(em.outer_loss, weight(n), n).stddev.item() for n in SIZES]
-
-
-def _is_constant(name: str, deviations: list[float]) -> Evidence:
-    listed = ", ".join(f"{d:.4g}" for d in deviations)
-    summary = f"{name} has the standard deviations {listed} at N = 10, 100, 1000 and 10000."
-    return numerical(max(deviations) / min(deviations) < 1.001, summary)
-
-
-def _shrinks(name: str, deviations: list[float]) -> Evidence:
-    exponent = np.log10(deviations[-1] / deviations[-2])
-    summary = f"The standard deviation of {name} goes as N to the power {exponent:z.3f}."
-    return numerical(all(np.diff(deviations) < 0) and abs(exponent + 0.5) < 0.01, summary)
+def _fitted(loss: Any, weight: float) -> em.Family:
+    return fitted("beta", loss, weight)
 
 
 def _width(q: em.Family) -> float:
     return float(np.diff(stats.beta(*parameters(q).tolist()).interval(0.95))[0])
 
 
-@claim(
-    "theorem-3.4.mismatch",
-    "Theorem 3.4",
-    "There are λ for which the second-order distribution differs from the reference. For N "
-    "Bernoulli labels every fixed λ does: the reference is Binomial(N, p)/N, whose spread falls "
-    "as 1/√N, and the minimiser's does not.",
-    formula=r"\mathrm{Var}_{\mathrm{ref}} = \frac{p(1-p)}{N}, \quad m^* = 1 + p/\lambda",
-)
-def mismatch(settings: Settings) -> Iterator[Evidence]:
-    (p, theta), n = sp.symbols("p theta", positive=True), 8
-    # The log-likelihood is concave; its slope times θ(1 − θ) has its root at the maximum.
-    slope = [sp.cancel(theta * (1 - theta) * sp.log(x).diff(theta)) for x in (1 - theta, theta)]
-    fit = functools.cache(lambda score: sp.solve(score.subs(theta, sp.Symbol("x")))[0])
-    reference = Counter[Any]()
-    for labels in itertools.product((0, 1), repeat=n):
-        reference[fit(sum(slope[y] for y in labels))] += p ** sum(labels) * (1 - p) ** (
-            n - sum(labels)
-        )
-    binomial = {
-        sp.Rational(k, n): sp.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1)
-    }
-    variance = sum(mass * (x - p) ** 2 for x, mass in reference.items())
-    summary = (
-        "Fitting all 256 data sets of size 8 gives Binomial(8, p)/8, with the variance p(1 − p)/8"
-    )
-    yield identity(
-        summary, *(reference[x] - mass for x, mass in binomial.items()), variance - p * (1 - p) / n
-    )
-
-    fixed = {f"λ = {w:g}": _deviations(lambda _, w=w: w) for w in (0.1, 0.01, 0.001)}  # type: ignore[misc]
-    for name, deviations in fixed.items():
-        yield _is_constant(f"The outer minimiser for p = {P} and {name}", deviations)
-    yield _is_constant("The minimiser for λ = 1/N", _deviations(lambda n: 1 / n)).as_control()
-    plot = curves(
-        "N", "standard deviation of θ", SIZES, "xy", reference=_reference_deviations(), **fixed
-    )
-    found = _shrinks("the reference", _reference_deviations())
-    yield numerical(found.holds, found.summary, plot)
-
-
-@claim(
-    "section-3.1.desiderata",
-    "Section 3.1",
-    "Epistemic uncertainty should fall with N and vanish in the limit. The reference and the "
-    "conjugate posterior do so, and the regularised minimisers do not.",
-)
-def desiderata(settings: Settings) -> Iterator[Evidence]:
-    yield _shrinks("the reference", _reference_deviations())
-    for problem in all_problems():
-        prior = problem.member(double([1.0] * problem.size))
-        posteriors = (prior.posterior(problem.repeated(n).labels) for n in SIZES)
-        yield _shrinks(
-            f"the {type(prior).__name__} posterior", [q.stddev.max().item() for q in posteriors]
-        )
-    for function in em.outer_loss, em.inner_loss:
-        deviations = [_fitted(function, 0.01, n).stddev.item() for n in SIZES]
-        yield _is_constant(f"The minimiser of `{function.__name__}` for λ = 0.01", deviations)
-    yield _shrinks("the outer minimiser", _deviations(lambda _: 0.01)).as_control()
-
-
 def _penalty(q: em.Family) -> Tensor:
-    """R, equation 7, with the uniform distribution as the prior."""
-    return kl_divergence(q, em.Beta(*double([1, 1])))
+    """R, equation 7, with the uniform distribution as the prior, by torch's own formula."""
+    return kl_divergence(Beta(*parameters(q)), Beta(*double([1, 1])))
 
 
-def _constrained(problem: Problem, loss: Any, budget: float, start: Any = (0.1, 0.0)) -> em.Family:
+def _constrained(loss: Any, budget: float) -> em.Family:
     """The minimiser of the loss subject to R ≤ budget, by SLSQP."""
-    penalty = with_gradient(lambda x: _penalty(problem.member(x)))
+    penalty = with_gradient(lambda x: _penalty(COIN.member(x)))
     limit = {
         "type": "ineq",
         "fun": lambda x: budget - penalty(x)[0],
         "jac": lambda x: -penalty(x)[1],
     }
-    function = with_gradient(problem.objective(loss, 0.0))
+    function = with_gradient(COIN.objective(loss, NO_WEIGHT))
     options: Any = {"jac": True, "bounds": [(-20, 20)] * 2, "constraints": limit, "tol": 1e-15}
-    return problem.member(double(optimize.minimize(function, start, method="SLSQP", **options).x))
+    with compiled():
+        found = optimize.minimize(function, np.array([0.1, 0.0]), method="SLSQP", **options)
+    return COIN.member(double(found.x))
 
 
 def _same_solution(loss: Any, weight: float, factor: float = 1.0) -> Evidence:
     penalised = _fitted(loss, weight)
     budget = factor * _penalty(penalised).item()
-    constrained = _constrained(COIN, loss, budget)
+    constrained = _constrained(loss, budget)
     summary = (
         f"`{loss.__name__}` at p = {P}: the penalty λ = {weight:g} gives "
         f"{show(penalised)}, and the "
@@ -159,7 +80,7 @@ def _same_solution(loss: Any, weight: float, factor: float = 1.0) -> Evidence:
     )
     return numerical(
         (parameters(constrained) / parameters(penalised) - 1).abs().max() < 1e-4, summary
-    )
+    ).within(ONE_COIN)
 
 
 def _penalty_never_rises() -> Evidence:
@@ -170,7 +91,28 @@ def _penalty_never_rises() -> Evidence:
     }
     plot = curves("λ", "R at the minimiser", weights, "xy", **penalties)
     summary = "From λ = 0.001 to 1, R at the minimiser never rises, for either loss."
-    return numerical(all((np.diff(r) <= 0).all() for r in penalties.values()), summary, plot)
+    return numerical(
+        all((np.diff(r) <= 0).all() for r in penalties.values()), summary, plot
+    ).within(ONE_COIN)
+
+
+def _objective(point: int, weight: Any) -> Any:
+    """L + λR at a numbered choice of the weights, of which nothing else is known."""
+    risk, penalty = sp.symbols(f"L_{point} R_{point}", real=True)
+    return risk + weight * penalty
+
+
+def _monotone() -> Evidence:
+    """Point 1 minimises at λ and point 2 at μ, so each has a margin ≥ 0 over the other."""
+    mu, (first, second) = sp.Symbol("mu", positive=True), sp.symbols("R_1 R_2", real=True)
+    margins = (
+        _objective(2, strength) - _objective(1, strength) + _objective(1, mu) - _objective(2, mu)
+    )
+    summary = (
+        "For minimisers at λ and μ, (μ − λ)(R₁ − R₂) is the sum of the margins by which each beats "
+        "the other, and so is not negative"
+    )
+    return identity(summary, (mu - strength) * (first - second) - margins).within(ANY_MODEL)
 
 
 @claim(
@@ -181,6 +123,14 @@ def _penalty_never_rises() -> Evidence:
     formula=r"\arg\min\,(\mathcal{R} + \lambda R) = \arg\min_{R \leq t}\,\mathcal{R}",
 )
 def equivalence(settings: Settings) -> Iterator[Evidence]:
+    best, rival, budget, used = sp.symbols("L_1 L_2 R_1 R_2", real=True)
+    margin = _objective(2, strength) - _objective(1, strength)
+    summary = (
+        "A rival's loss exceeds the penalised minimiser's by its margin in the objective plus λ "
+        "times its unused budget, neither of which is negative"
+    )
+    yield identity(summary, rival - best - margin - strength * (budget - used)).within(ANY_MODEL)
+    yield _monotone()
     for function, weight in itertools.product((em.inner_loss, em.outer_loss), (0.01, 0.1)):
         yield _same_solution(function, weight)
     yield _same_solution(em.outer_loss, 0.1, factor=0.9).as_control()
@@ -195,17 +145,22 @@ def equivalence(settings: Settings) -> Iterator[Evidence]:
     amendment=Amendment("correction", "t is a non-increasing function of λ, and may be constant."),
 )
 def bijection(settings: Settings) -> Iterator[Evidence]:
-    fair = (loss(BETA[0], "inner") + loss(BETA[1], "inner")) / 2 - strength * entropy(BETA[1])
-    slopes = [fair.diff(a).subs({a1: 1, a0: 1}) for a in (a1, a0)]
-    summary = "For the inner Beta loss at p = ½, the uniform distribution is stationary at every λ"
-    yield negated(identity(summary, *slopes))
-    members = [coin(5, 5).solve(em.inner_loss, weight) for weight in (0.01, 0.1, 1.0)]
-    budgets = [_penalty(q).item() for q in members]
+    twice = loss(BETA[0], "inner") + loss(BETA[1], "inner")
+    excess = twice - twice.subs({a1: 1, a0: 1})
     summary = (
-        f"For λ = 0.01, 0.1 and 1 its minimisers are {', '.join(map(show, members))}, with R at "
-        f"most {max(budgets):.1g}."
+        "At p = ½ the inner Beta loss exceeds the uniform distribution's by "
+        "½ ln(1 + (a₁ − a₀)²/4a₁a₀), so that one minimises both terms, and t = 0 for every λ"
     )
-    yield numerical(np.ptp(budgets) > 1e-10, summary)
+    found = identity(summary, excess - sp.log(1 + (a1 - a0) ** 2 / (4 * a1 * a0)))
+    yield negated(found).within(f"{FREE}; every λ > 0", GIBBS)
+    members = [fit("beta", em.inner_loss, w, coin(5, 5).labels) for w in (0.01, 0.1, 1.0)]
+    largest = max(_penalty(q).item() for q in members)
+    summary = (
+        f"For λ = 0.01, 0.1 and 1 an optimiser ends at {', '.join(map(show, members))}, with R at "
+        f"most {largest:.1g}."
+    )
+    yield negated(numerical(largest < 1e-10, summary)).within(f"{FREE}; these three λ")
+    yield _monotone().for_amendment()
     yield _penalty_never_rises().for_amendment()
 
 
@@ -228,10 +183,10 @@ def uniqueness(settings: Settings) -> Iterator[Evidence]:
         f"second is within the first's budget: R = {_penalty(second):.4g} against "
         f"{_penalty(first):.4g}."
     )
-    yield numerical(
-        not (max(map(abs, gaps)) < 1e-14 and _penalty(second) < _penalty(first)), summary
-    )
+    found = numerical(max(map(abs, gaps)) < 1e-14 and _penalty(second) < _penalty(first), summary)
+    yield negated(found).within(ONE_COIN, GIBBS)
     yield _same_solution(em.inner_loss, 0.1).for_amendment()
+    yield _same_solution(em.outer_loss, 0.1, factor=0.9).as_control()
 
 
 @claim(
@@ -254,11 +209,14 @@ def budget(settings: Settings) -> Iterator[Evidence]:
         f"{solution.entropy():.5g}. The "
         f"uniform distribution satisfies R ≤ t with the larger entropy {uniform.entropy():z.1f}."
     )
-    yield numerical(_penalty(uniform) > limit or uniform.entropy() <= solution.entropy(), summary)
+    found = numerical(
+        _penalty(uniform) <= limit and uniform.entropy() > solution.entropy(), summary
+    )
+    yield negated(found).within(ONE_COIN)
     yield _uniform_identity(offset=True).for_amendment()
-    reached = _penalty(_constrained(COIN, em.outer_loss, limit)).item()
+    reached = _penalty(_constrained(em.outer_loss, limit)).item()
     summary = f"The constrained solution has R = {reached:.5g}."
-    yield numerical(abs(reached - limit) < 1e-8, summary).for_amendment()
+    yield numerical(abs(reached - limit) < 1e-8, summary).within(ONE_COIN).for_amendment()
 
 
 def _uniform_identity(offset: bool) -> Evidence:
@@ -267,10 +225,8 @@ def _uniform_identity(offset: bool) -> Evidence:
         uniform = model.log_density("other").subs(dict.fromkeys(model.symbols["other"], 1))
         kl = model.expectation(model.log_density() - uniform)
         differences.append(kl + entropy(model) + int(offset) * sp.loggamma(classes))
-    summary = (
-        f"For K = 2, 3 and 4, the derived KL to the uniform Dirichlet is −H{' − lnΓ(K)' * offset}"
-    )
-    return identity(summary, *differences)
+    summary = f"The derived KL to the uniform Dirichlet is −H{' − lnΓ(K)' * offset}"
+    return identity(summary, *differences).within("K = 2, 3 and 4; all m")
 
 
 @claim(
@@ -293,7 +249,7 @@ def uniform(settings: Settings) -> Iterator[Evidence]:
     summary = (
         "No Gamma density is flat, nor any NIG's: θ and μ²/σ² always have negative coefficients"
     )
-    yield negated(positive(summary, *last))
+    yield negated(positive(summary, *last)).within("every Gamma and every NIG")
     yield _uniform_identity(offset=True).for_amendment()
 
 
@@ -304,8 +260,8 @@ def uniform(settings: Settings) -> Iterator[Evidence]:
     expected="qualified",
     amendment=Amendment(
         "condition",
-        "It does for the outer loss. Under the inner loss, any λ > 0 picks the widest member of "
-        "the flat valley.",
+        "It does for the outer loss. Under the inner loss, any λ > 0 picks the member of the "
+        "flat valley that has the most entropy.",
     ),
 )
 def small_lambda(settings: Settings) -> Iterator[Evidence]:
@@ -323,8 +279,38 @@ def small_lambda(settings: Settings) -> Iterator[Evidence]:
         f"at N = 100 has {reference:.2g}."
     )
     inner, outer = widths["inner_loss"][0], widths["outer_loss"][0]
-    yield numerical(inner < reference, summary.format("inner_loss", inner), plot, width=inner)
-    yield numerical(outer < reference, summary.format("outer_loss", outer)).for_amendment()
+    found = numerical(inner > reference, summary.format("inner_loss", inner), plot, width=inner)
+    yield negated(found).within(ONE_COIN, LOCAL)
+    found = numerical(outer < reference, summary.format("outer_loss", outer))
+    yield found.within(ONE_COIN).for_amendment()
+
+    rng = settings.generator()
+
+    def narrower(weight: float, quantifier: Any) -> Evidence:
+        ratios = []
+        for family, law in sampling.USUAL.items():
+            kind, labels = type(fitted(family, em.outer_loss, 0.01)), law.labels(rng, 100)
+            q = em.implied_optimum(kind, labels, entropy_weight=double(weight))
+            ours, theirs = sampling.draws(family, q, rng), law.reference(rng, 100, 200)
+            ratios.append(sampling.width(ours) / sampling.width(theirs))
+        summary = (
+            f"At λ = {weight:g} the outer minimisers have {min(ratios):.2g} to {max(ratios):.2g} "
+            "times the width of the reference."
+        )
+        scope = f"{FREE}; 100 fresh labels of one law for each of the five families"
+        return numerical(quantifier(ratios) < 0.5, summary).within(
+            scope, "`implied_optimum` is right"
+        )
+
+    yield narrower(1e-5, max).for_amendment()
+    yield narrower(0.1, min).as_control()
+
+    valley = double(np.geomspace(0.01, 100, 41))[:, None, None]  # which has 1 in the middle
+    members = valley * double([parameters(_fitted(em.inner_loss, w)).tolist() for w in weights])
+    peaks = em.Dirichlet(members).entropy().argmax(0)
+    summary = "For λ from 1e-5 to 0.1, no multiple of the inner minimiser has more entropy than it."
+    scope = f"{ONE_COIN}; 41 factors from 0.01 to 100"
+    yield numerical((peaks == 20).all(), summary).within(scope).for_amendment()
 
 
 @claim(
@@ -342,13 +328,28 @@ def no_conflict(settings: Settings) -> Iterator[Evidence]:
     summary = (
         f"At p = {P} and λ = 0.1 the inner Beta minimiser is {show(q)}, with the mean {q.mean:.5f}."
     )
-    yield numerical(abs(q.mean - P) < 1e-6, summary, mean=q.mean)
+    yield negated(numerical(abs(q.mean - P) > 1e-6, summary, mean=q.mean)).within(ONE_COIN, LOCAL)
     rates = [(P - _fitted(em.inner_loss, w).mean.item()) / w for w in (1e-2, 1e-3, 1e-4)]
     summary = (
         "For λ = 1e-2, 1e-3 and 1e-4 the bias of the mean is "
         f"{', '.join(f'{r:.3f}' for r in rates)} times λ."
     )
-    yield numerical(max(rates) / min(rates) < 1.05, summary).for_amendment()
+    yield numerical(max(rates) / min(rates) < 1.05, summary).within(ONE_COIN).for_amendment()
+
+    # Unless the labels have heavy tails, the NIG's loss has no minimiser to choose from.
+    heavy = double(stats.t.ppf((np.arange(40) + 0.5) / 40, 3))
+    for name, labels in ("Dirichlet", PROBLEMS["dirichlet"].labels), ("NIG", heavy):
+        best, *others = (
+            em.inner_loss(fit(name.lower(), em.inner_loss, w, labels), labels).item()
+            for w in (0.0, 1e-3, 1e-4)
+        )
+        first, second = (x - best for x in others)
+        summary = (
+            f"For the {name}, λ = 1e-3 and 1e-4 raise the loss above its minimum by {first:.3g} "
+            f"and {second:.3g}, which goes as λ²."
+        )
+        found = numerical(second > 0 and abs(first / second / 100 - 1) < 0.1, summary)
+        yield found.within(f"{FREE}; one sample of {len(labels)} labels", LOCAL).for_amendment()
 
 
 @claim(
@@ -358,13 +359,19 @@ def no_conflict(settings: Settings) -> Iterator[Evidence]:
 )
 def gamma_conflict(settings: Settings) -> Iterator[Evidence]:
     summary = "The entropy always falls with β, so no stationary point of the loss survives a λ > 0"
-    yield positive(summary, -entropy(GAMMA).diff(GAMMA.symbols["q"][1]))
-    problem = gamma.PROBLEM
-    free, bound = (
-        em.inner_loss(problem.solve(em.inner_loss, w), problem.labels) for w in (0.0, 0.01)
-    )
-    summary = f"With λ = 0.01 the loss at the local minimiser rises from {free:.7g} to {bound:.7g}."
-    yield numerical(bound > free + 1e-8, summary)
+    found = positive(summary, -entropy(GAMMA).diff(GAMMA.symbols["q"][1]))
+    yield found.within("every Gamma and all labels; the entropy as the regulariser")
+
+    def rises(family: str, labels: Tensor) -> Evidence:
+        free, bound = (
+            em.inner_loss(fit(family, em.inner_loss, w, labels), labels) for w in (0.0, 0.01)
+        )
+        summary = f"With λ = 0.01 the {family.title()}'s loss rises from {free:.7g} to {bound:.7g}."
+        scope = f"{FREE}; the labels {labels.tolist()}"
+        return numerical(bound > free + 1e-8, summary).within(scope)
+
+    yield rises("gamma", double([0, 1, 2, 3, 4, 8]))
+    yield rises("beta", coin(1, 1).labels).as_control()
 
 
 @claim(
@@ -373,20 +380,22 @@ def gamma_conflict(settings: Settings) -> Iterator[Evidence]:
     "With the regulariser, the Dirac delta no longer minimises the outer loss.",
 )
 def no_dirac(settings: Settings) -> Iterator[Evidence]:
-    def rises(weight: float) -> Evidence:
+    def rises(weight: float, quantifier: Any) -> Evidence:
         gaps = []
-        for problem in all_problems():
-            nearly_dirac, best = (problem.solve(em.outer_loss, w) for w in (0.0, 0.01))
-            one, two = (
-                em.outer_loss(q, problem.labels, entropy_weight=weight)
-                for q in (nearly_dirac, best)
+        for family, problem in PROBLEMS.items():
+            nearly_dirac, wide = (
+                em.outer_loss(
+                    fitted(family, em.outer_loss, w), problem.labels, entropy_weight=weight
+                )
+                for w in (0.0, 0.01)
             )
-            gaps.append((one - two).item())
+            gaps.append((nearly_dirac - wide).item())
         summary = (
-            f"At λ = {weight:g}, the collapsed solution's objective less that of a wide one is at "
-            f"least {min(gaps):.3g} in every family."
+            f"At λ = {weight:g}, the collapsed solution's objective exceeds that of a wide one by "
+            f"{min(gaps):.3g} to {max(gaps):.3g}."
         )
-        return numerical(min(gaps) > 0, summary)
+        found = numerical(quantifier(gaps) > 0, summary)
+        return found.within(SAMPLES, "a member with variances below 1e-6 stands for the delta")
 
-    yield rises(0.01)
-    yield rises(0.0).as_control()
+    yield rises(0.01, min)
+    yield rises(0.0, max).as_control()
