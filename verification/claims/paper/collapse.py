@@ -1,7 +1,9 @@
 """Theorem 3.3: the outer loss collapses to a Dirac delta."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -34,8 +36,15 @@ PLACE = "Theorem 3.3"
 MODELS: list[Model] = [DIRICHLET[2], BETA[1], GAMMA, NIG, NIW]
 _DF = NIW.symbols["q"][3]
 FINITE_VARIANCE = [alpha > 1, _DF > 3]
+T = TypeVar("T")
 Loss = Callable[[Model, Values], Tensor]
 Inputs = dict[Model, list[Values]]
+
+
+def _shared(function: Callable[[Settings], T]) -> Callable[[Settings], T]:
+    """For work that two claims need: one seed for both, so that a process does it once."""
+    cached = functools.cache(function)
+    return lambda settings: cached(replace(settings, claim=PLACE))
 
 
 def _named(models: Iterable[Model]) -> str:
@@ -53,6 +62,7 @@ def _library(function: Any, base: str = "nll") -> Loss:
     )
 
 
+@_shared
 def _inputs(settings: Settings) -> Inputs:
     """For each family, members, labels and factors c ≥ 1 from the contract's whole range."""
     (quantity,) = (q for q in QUANTITIES if q.name == "outer-nll")
@@ -217,7 +227,8 @@ def _above(name: str, margins: list[float], scope: str) -> Evidence:
     return numerical(min(margins) > 0, summary).within(scope)
 
 
-def _stays_above_first_order(settings: Settings) -> Iterator[Evidence]:
+@_shared
+def _stays_above_first_order(settings: Settings) -> list[Evidence]:
     """Random members, and the hardest cases: those on the way to the infimum."""
     rng, count, margins = settings.generator(), settings.pick(20, 200, 2000), []
     for family, problem in PROBLEMS.items():
@@ -230,11 +241,11 @@ def _stays_above_first_order(settings: Settings) -> Iterator[Evidence]:
         for weight in double([1e-3, 1e-9]):
             q = em.implied_optimum(kind, labels, entropy_weight=weight)
             margins.append(em.outer_loss(q, labels).item() - best)
-    yield _above("outer", margins, SAMPLES).for_amendment()
     problem = PROBLEMS["gamma"]
     margin = em.inner_loss(fitted("gamma", em.inner_loss, 0.01), problem.labels).item()
     scope = "the Gamma, on overdispersed counts"
-    yield _above("inner", [margin - problem.best_first_order], scope).as_control()
+    control = _above("inner", [margin - problem.best_first_order], scope).as_control()
+    return [_above("outer", margins, SAMPLES).for_amendment(), control]
 
 
 @claim(

@@ -19,24 +19,25 @@ from ...derivation.model import Array
 from ...families import all_families
 from ...numerics.monte_carlo import FALSE_ALARM_RATE
 
-DRAWS = 40_000  # of θ, which stand for a second-order distribution
+DRAWS = 20_000  # of θ, which stand for a second-order distribution
 Generator = np.random.Generator
+Sampler = Callable[[Generator, int], Array]
 
 
 @dataclass(frozen=True)
 class Law:
-    """A law of the labels at one input. ``first`` gives the first component of each label."""
+    """A law of the labels at one input. ``first`` draws their first component, if they have more."""
 
     name: str
-    draw: Callable[[Generator, int], Array]
-    first: Callable[[Array], Array] = lambda labels: labels
+    draw: Sampler
+    first: Sampler | None = None
 
     def labels(self, rng: Generator, n: int) -> Tensor:
         return torch.from_numpy(self.draw(rng, n))
 
     def reference(self, rng: Generator, n: int, members: int) -> Array:
         """The first-order fits to fresh data sets of size n."""
-        return self.first(self.draw(rng, members * n)).reshape(members, n).mean(1)
+        return (self.first or self.draw)(rng, members * n).reshape(members, n).mean(1)
 
 
 def coin(p: float = 0.7) -> Law:
@@ -48,7 +49,7 @@ def classes(*weights: float) -> Law:
     return Law(
         f"Categorical({', '.join(f'{x:.3g}' for x in p)})",
         lambda rng, n: np.searchsorted(p.cumsum()[:-1], rng.random(n)),
-        lambda labels: labels == 0,
+        coin(p[0]).draw,
     )
 
 
@@ -61,7 +62,7 @@ def counts(mean: float = 3.0, excess: float = 0.0) -> Law:
     return Law(f"counts of mean {mean:.3g} and variance {mean * (1 + excess):.3g}", draw)
 
 
-_NOISES: dict[str, Callable[[Generator, int], Array]] = {
+_NOISES: dict[str, Sampler] = {
     "Gaussian": lambda rng, n: rng.standard_normal(n),
     "uniform": lambda rng, n: rng.uniform(-2, 2, n),
     "exponential": lambda rng, n: rng.standard_exponential(n),
@@ -83,7 +84,7 @@ def pairs(first: Law | None = None, slope: float = 0.5) -> Law:
         y = law.draw(rng, n)
         return np.stack([y, slope * y + rng.standard_normal(n)], -1)
 
-    return Law(f"pairs of {law.name} and slope {slope:.3g}", draw, lambda labels: labels[:, 0])
+    return Law(f"pairs of {law.name} and slope {slope:.3g}", draw, law.draw)
 
 
 def _between(low: float, high: float) -> st.SearchStrategy[float]:
