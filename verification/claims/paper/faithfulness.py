@@ -114,7 +114,7 @@ def _binomial(n: int) -> Evidence:
     "Theorem 3.4",
     "Whatever the law of the data, there are λ for which the second-order distribution differs "
     "from the reference, under the inner and the outer loss. The distance is Kolmogorov's, after "
-    "the shift that makes it smallest; that leaves at most ½ between symmetric laws.",
+    "the shift that makes it smallest, and so is at most ½.",
     formula=r"\min_s\,\sup_\theta\,|Q(\theta + s) - Q_{\mathrm{ref}}(\theta)| > 0",
 )
 def mismatch(settings: Settings) -> Iterator[Evidence]:

@@ -26,7 +26,7 @@ Sampler = Callable[[Generator, int], Array]
 
 @dataclass(frozen=True)
 class Law:
-    """A law of the labels at one input. ``first`` draws their first component, if they have more."""
+    """A law of the labels at one input. ``first`` draws the first of several components."""
 
     name: str
     draw: Sampler
@@ -72,7 +72,7 @@ _NOISES: dict[str, Sampler] = {
 
 def reals(noise: str = "Gaussian", shift: float = 1.0, scale: float = 3.0) -> Law:
     return Law(
-        f"{shift:.3g} + {scale:.3g}·{noise}", lambda rng, n: shift + scale * _NOISES[noise](rng, n)
+        f"{shift:z.2f} + {scale:.3g}·{noise}", lambda rng, n: shift + scale * _NOISES[noise](rng, n)
     )
 
 
@@ -84,7 +84,7 @@ def pairs(first: Law | None = None, slope: float = 0.5) -> Law:
         y = law.draw(rng, n)
         return np.stack([y, slope * y + rng.standard_normal(n)], -1)
 
-    return Law(f"pairs of {law.name} and slope {slope:.3g}", draw, law.draw)
+    return Law(f"pairs of {law.name} and slope {slope:z.2f}", draw, law.draw)
 
 
 def _between(low: float, high: float) -> st.SearchStrategy[float]:
