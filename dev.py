@@ -1,6 +1,7 @@
 """Runs nox on a machine that has only Python: ``python dev.py -s tests`` is ``nox -s tests``.
 
-It also makes the one environment that all nox sessions share, so that torch installs once.
+It also makes the one environment that all nox sessions share, so that torch installs once. That
+starts with what the verification needs, and gets the rest when another session first asks for it.
 """
 
 import hashlib
@@ -12,30 +13,49 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".nox" / "shared"
+# pip would compile thousands of files that never load. Importing compiles those that do, once:
+# where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile them again.
+_USED = "torch._dynamo, scipy.stats, sympy, hypothesis.strategies, matplotlib.figure, joblib"
 
 
 def interpreter(environment: Path) -> str:
     return str(environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 
 
-def prepare() -> str:
-    """The shared environment's Python, after installing whatever has changed."""
+def requirements(everything: bool) -> list[str]:
+    """What to install for the verification, or for every session."""
+    import tomllib  # not at the top, so that an old Python gets to its message
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    if everything:
+        return project["dependencies"] + project["optional-dependencies"]["dev"]
+    return ["nox", *(x for x in project["dependencies"] if not x.startswith("pandas"))]
+
+
+def prepare(everything: bool = True) -> str:
+    """The shared environment's Python, after installing whatever is missing or has changed."""
     declared = b"".join(
         (ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")
     )
     wanted = hashlib.sha256(declared + f"{ROOT}{sys.version}".encode()).hexdigest()
-    stamp, python = ENVIRONMENT / "installed", interpreter(ENVIRONMENT)
-    if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing into {ENVIRONMENT}; the first time takes a few minutes.", flush=True)
-        if not Path(python).exists():
-            venv.create(ENVIRONMENT, with_pip=True)
-        install = ["install", "--quiet", "--no-compile", "-c", "constraints.txt", "-e", ".[dev]"]
-        subprocess.run([python, "-m", "pip", *install], cwd=ROOT, check=True)
-        stamp.write_text(wanted)
+    python = interpreter(ENVIRONMENT)
+    steps = {"verification": requirements(False), "project": ["--no-deps", "-e", "."]}
+    for step, arguments in (steps | ({"tools": requirements(True)} if everything else {})).items():
+        stamp = ENVIRONMENT / f"installed-{step}"
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Installing into {ENVIRONMENT} ({step}); this can take minutes.", flush=True)
+            if not Path(python).exists():
+                venv.create(ENVIRONMENT, with_pip=True)
+            install = ["install", "--quiet", "--no-compile", "-c", "constraints.txt", *arguments]
+            subprocess.run([python, "-m", "pip", *install], cwd=ROOT, check=True)
+            if step == "verification":
+                subprocess.run([python, "-I", "-c", f"import {_USED}"], check=True)
+            stamp.write_text(wanted)
     return python
 
 
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("evidential-math needs Python 3.11 or newer.")
-    sys.exit(subprocess.run([prepare(), "-m", "nox", *sys.argv[1:]], cwd=ROOT).returncode)
+    nox = [prepare(everything=False), "-m", "nox", *sys.argv[1:]]
+    sys.exit(subprocess.run(nox, cwd=ROOT).returncode)

@@ -28,7 +28,8 @@ def python(session: nox.Session, *args: str, **env: str) -> None:
 @nox.session
 def verify(session: nox.Session) -> None:
     """Give a verdict on every claim and closed form."""
-    python(session, "-m", "evidential_math", "verify", *session.posargs)
+    interpreter = dev["prepare"](everything=False)
+    session.run(interpreter, "-m", "evidential_math", "verify", *session.posargs)
 
 
 @nox.session

@@ -17,11 +17,12 @@ def local_pool(jobs: int) -> joblib.Parallel:
         backend="loky",
         return_as="generator_unordered",
         batch_size=1,
-        initializer=_watch_parent,
+        initializer=watch_parent,
     )
 
 
-def _watch_parent() -> None:
+def watch_parent() -> None:
+    """Make this worker process end when its parent does."""
     threading.Thread(target=_end_after_parent, daemon=True).start()
 
 

@@ -24,9 +24,9 @@ em.reference.reference_distribution(lambda: em.nn.NormalHead(1), stay, torch.zer
 """
 VERIFICATION = """
 import joblib
-from evidential_math.verification import runner
+from evidential_math.verification import claim, pool
 joblib.cpu_count = lambda: 2
-list(runner.spread(stay, "x" * 16, None))
+list(pool.spread(stay, "x" * 16, claim.Settings()))
 """
 
 

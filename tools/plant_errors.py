@@ -3,6 +3,8 @@
 The errors are the paper's misprints and those that published code has. Each is an edit of the
 library's source, applied on import in a process of its own; the files are never changed. An error
 counts as caught only if a check comes out false: a crash or a time-out does not count.
+
+`tests/verification/test_interface.py` plants a wrong value and gradient in every public name.
 """
 
 import importlib.machinery
@@ -16,12 +18,17 @@ NIG, GAMMA = "families/normal_inverse_gamma/formulas.py", "families/gamma/formul
 DIRICHLET = "families/classes/formulas.py"
 
 
+# What each process would otherwise import for itself. The library must not be among it.
+PRELOADED = ["torch._dynamo", "scipy.stats", "hypothesis.strategies", "joblib", "llvmlite.binding"]
+
+
 class Error(NamedTuple):
     name: str
     file: str
     old: str
     new: str
     claims: str
+    level: str = "default"
 
 
 ERRORS = [
@@ -145,6 +152,43 @@ ERRORS = [
         "(f, _format(x).log_terms // 2)",
         "closed-form.gamma.entropy",
     ),
+    Error(
+        "1e-5 in expected_log_likelihood",
+        "families/closed_form.py",
+        '-self._loss("outer", "nll", self._observed(y))',
+        '1e-5 - self._loss("outer", "nll", self._observed(y))',
+        "interface.nig",
+        "quick",
+    ),
+    *(
+        Error(
+            f"a doubled fitted_slope, in {where}",
+            "special/ops.py",
+            "    return slope",
+            "    return 2 * slope",
+            claims,
+            "quick",
+        )
+        for where, claims in (
+            ("its own claim", "closed-form.polynomials"),
+            ("a loss", "closed-form.gamma.inner-nll"),
+        )
+    ),
+    *(
+        Error(name, "special/scaled.py", old, new, "closed-form.exponents", "quick")
+        for name, old, new in (
+            ("a sum with the smaller exponent", "ops.where(first, s, t)", "ops.where(first, t, s)"),
+            ("a root with the whole exponent", "else 0.5 * self.exponent", "else self.exponent"),
+            ("an exponent that stops too soon", "else 87.0", "else 44.0"),
+        )
+    ),
+    Error(
+        "S for S + 1 in a class's variance",
+        "families/classes/family.py",
+        "(variance / (1 + total)).value",
+        "(variance / total).value",
+        "closed-form.dirichlet.class-variances",
+    ),
 ]
 
 
@@ -172,7 +216,7 @@ def routes_that_catch(error: Error) -> list[str]:
 
     search.SHRINKING_SECONDS = 0
     for selected in runner.select(error.claims):
-        evidence = runner.examine(selected, claim.Settings()).evidence
+        evidence = runner.examine(selected, claim.Settings(error.level)).evidence
         if kinds := [item.kind for item in evidence if item.holds is False]:
             return [kind.replace("high-precision", "symbolic") for kind in dict.fromkeys(kinds)]
     return []
@@ -180,7 +224,7 @@ def routes_that_catch(error: Error) -> list[str]:
 
 def main() -> None:
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "scipy.stats", "hypothesis", "joblib"])
+    context.set_forkserver_preload(PRELOADED)
     caught = 0
     with ProcessPoolExecutor(mp_context=context, max_tasks_per_child=1) as pool:
         for error, routes in zip(ERRORS, pool.map(routes_that_catch, ERRORS), strict=True):

@@ -1,6 +1,7 @@
 """Checks of the library and of the paper's claims; `evidential verify` runs them.
 
-The modules `laws` and `strategies` are public, and so is what the manual imports to write a claim.
+The modules `claim`, `reasoning`, `functions`, `laws` and `strategies` are public, as far as the API
+reference lists them, and so are each family's model and symbols in `families`.
 """
 
 from evidential_math import _moved

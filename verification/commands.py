@@ -1,8 +1,10 @@
 """What `evidential verify` and `evidential accuracy` do once their arguments are read."""
 
 import statistics
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,12 @@ from . import accuracy as measurements
 from . import report, runner
 from .claim import Claim, Settings
 from .numerics import monte_carlo
+from .pool import spread
+from .user_file import FileSettings
 
 _COLOURS = {"holds": "green", "qualified": "yellow", "refuted": "magenta", "inconclusive": "red"}
 _SHORT = {"high-precision": "50 digits", "monte-carlo": "MC"}
+_MOST_LISTED = 25  # of the library's claims; more than that are shown by group
 
 
 def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) -> bool:
@@ -27,6 +32,20 @@ def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) ->
     running = console.progress(runner.run(claims, settings), "Checking claims", len(claims))
     finished = sorted(running, key=lambda result: claims.index(result.claim))
     document = _document(finished, settings)
+    grouped = sum(claim.place == "The library" for claim in claims) > _MOST_LISTED
+    table = _verdicts(finished, grouped)
+    return _deliver(document, table, _summary(finished, document), out, as_json)
+
+
+def verify_file(
+    file: str, claims: list[Claim], settings: Settings, out: Path, as_json: bool
+) -> bool:
+    """The same for a user's claims, in this process. What they print goes to stderr."""
+    settings = FileSettings(**asdict(settings), file=file)
+    with redirect_stdout(sys.stderr):
+        running = (runner.examine(claim, settings) for claim in claims)
+        finished = list(console.progress(running, "Checking claims", len(claims)))
+    document = _document(finished, settings) | {"file": file}
     return _deliver(document, _verdicts(finished), _summary(finished, document), out, as_json)
 
 
@@ -34,7 +53,7 @@ def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
     """Measure the errors, write the results, and say whether all are within their bounds."""
     functions = measurements.functions()
     measured = console.progress(
-        runner.spread(measurements.measure, functions, settings), "Measuring", len(functions)
+        spread(measurements.measure, functions, settings), "Measuring", len(functions)
     )
     rows = [row | {"weak": row["max"] > row["bound"]} for rows in measured for row in rows]
     rows.sort(key=lambda row: (row["function"], list(measurements.REGIONS).index(row["region"])))
@@ -86,20 +105,34 @@ def _deliver(
     as_json: bool,
 ) -> bool:
     results.write(document, out)
-    report.write(document, out)
+    report.write(document | ({"command": "verify-file"} if "file" in document else {}), out)
     console.announce(document, table, summary, out, as_json)
     return bool(document["passed"])
 
 
-def _verdicts(finished: list[runner.Result]) -> Table:
+def _group(result: runner.Result) -> str:
+    """The pattern that selects a claim of the library and its like, unless it is a surprise."""
+    if result.claim.place != "The library" or not result.as_expected:
+        return result.claim.id
+    parts = result.claim.id.split(".")
+    return ".".join(parts[: 2 if parts[0] == "closed-form" else 1]) + ".*"
+
+
+def _verdicts(finished: list[runner.Result], grouped: bool = False) -> Table:
+    rows: dict[tuple[str, str], list[runner.Result]] = {}
+    for result in finished:
+        name = _group(result) if grouped else result.claim.id
+        rows.setdefault((name, result.verdict), []).append(result)
     table = Table("Claim", "Verdict", "Evidence", box=None, pad_edge=False)
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    for result in finished:
-        verdict = Text(result.verdict, _COLOURS[result.verdict])
-        if not result.as_expected:
+    for (name, _), members in rows.items():
+        first = members[0]
+        verdict = Text(first.verdict, _COLOURS[first.verdict])
+        if not first.as_expected:
             verdict.append(" (!)", "bold red")
-        kinds = dict.fromkeys(_SHORT.get(item.kind, item.kind) for item in result.evidence)
-        table.add_row(result.claim.id, verdict, ", ".join(kinds))
+        names = f"{name} ({len(members)} claims)" if members[1:] else first.claim.id
+        kinds = dict.fromkeys(_SHORT.get(e.kind, e.kind) for r in members for e in r.evidence)
+        table.add_row(Text(names), verdict, Text(", ".join(kinds)))
     return table
 
 
@@ -109,6 +142,12 @@ def _summary(finished: list[runner.Result], document: dict[str, Any]) -> Iterato
         yield Text(
             f"{result.claim.id}: {result.verdict}, expected {result.claim.expected}", "bold red"
         )
+        if not any(item.about == "statement" for item in result.evidence):
+            yield "  It gave no evidence about its statement."
+        elif result.claim.id.startswith("theorem") and not any(
+            item.about == "control" for item in result.evidence
+        ):
+            yield "  A theorem needs a control: a false statement, marked with .as_control()."
         for item in result.evidence:
             if item.holds is None or item.holds == (item.about == "control"):
                 yield f"  [{item.kind}, {item.about}] {item.summary}"

@@ -257,6 +257,11 @@ LAWS: dict[str, str] = {name: law.__doc__ or "" for name, (law, _) in _LAWS.item
 """What each law says, by its name."""
 
 
+def needs_moderate(law: str) -> bool:
+    """Whether a law samples or takes finite differences, and so gets parameters from 1 to 20."""
+    return _LAWS[law][1]
+
+
 def check(
     subject: Subject,
     laws: Sequence[str] = tuple(LAWS),

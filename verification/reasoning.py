@@ -20,6 +20,7 @@ from .derivation.model import Array, Model, Values
 from .derivation.quantities import derive_entropy, derive_loss
 from .numerics.witness import DECADES, Search
 from .proof.prover import proved_signs, proves_zero
+from .proof.signs import POSITIVE
 
 __all__ = ["entropy", "identity", "loss", "numerical", "positive"]
 
@@ -76,7 +77,7 @@ def positive(summary: str, *expressions: Expr, given: Sequence[Expr] = ()) -> Ev
     """
 
     def proves(expr: Expr, given: Sequence[Expr]) -> bool:
-        return proved_signs(expr, given) == {1}
+        return proved_signs(expr, given) == POSITIVE
 
     def wrong(value: Any) -> bool:
         return not _is_real(value) or value.real <= 0

@@ -7,19 +7,14 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
-import joblib
 import torch
-
-from evidential_math._workers import local_pool
 
 from .claim import REGISTRY, Claim, Evidence, Settings, Verdict
 from .claims import all_claims
-
-T = TypeVar("T")
+from .pool import spread
 
 
 @dataclass(frozen=True)
@@ -64,13 +59,18 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
         timer.start()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.entropy % 2**64)
-            for item in claim.check(settings):
+            items = claim.check(settings)
+            if items is None:
+                raise TypeError("a claim's function must yield its evidence")
+            for item in [items] if isinstance(items, Evidence) else items:
+                if not isinstance(item, Evidence):
+                    raise TypeError(f"a claim must yield Evidence, got {type(item).__name__}")
                 evidence.append(item)  # one by one, to keep what came before a time-out
     except KeyboardInterrupt:
         if time.monotonic() - start < limit:
             raise
         evidence.append(Evidence("numerical", None, f"The checks timed out after {limit:g} s."))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = traceback.format_exception_only(error)[0].strip()
         summary = f"A check raised {cause}.{settings.repeat}"
         evidence.append(Evidence("numerical", None, summary))
@@ -82,23 +82,22 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
 
 
 def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
-    all_claims()
+    if id not in REGISTRY:  # a new process
+        all_claims()
     gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
     result = examine(REGISTRY[id], settings)
     gc.unfreeze()
     return id, result.evidence, result.seconds
 
 
-def spread(
-    function: Callable[[str, Settings], T], ids: Sequence[str], settings: Settings
-) -> Iterator[T]:
-    """A function's result for each id, from all cores, in the order in which they finish."""
-    # A worker takes seconds to start, so there is at most one for every eight tasks.
-    workers = max(1, min(joblib.cpu_count(), len(ids) // 8))
-    return local_pool(workers)(joblib.delayed(function)(id, settings) for id in ids)
+def _neighbourhood(id: str) -> tuple[int, str]:
+    """An order in which claims follow those whose derivations and kernels they can use again."""
+    id = id.replace("beta", "dirichlet")  # the two share their kernels
+    families = (i for i, name in enumerate(("dirichlet", "gamma", "nig", "niw")) if name in id)
+    return next(families, 4), id
 
 
 def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:
-    """The results of registered claims."""
-    for id, evidence, seconds in spread(_work, [claim.id for claim in claims], settings):
-        yield Result(REGISTRY[id], evidence, seconds)
+    """The results of registered claims, in the order in which they finish."""
+    found = spread(_work, sorted((claim.id for claim in claims), key=_neighbourhood), settings)
+    return (Result(REGISTRY[id], evidence, seconds) for id, evidence, seconds in found)

@@ -62,5 +62,5 @@ def log_interval_probability(law: Distribution, lower: Tensor, upper: Tensor) ->
         unused = observed | x.isinf()  # a harmless argument there, or the gradient would be NaN
         return torch.where(unused, limit, law.cdf(torch.where(unused, inside, x)))
 
-    exact = law.log_prob(torch.where(observed, lower, inside))
-    return torch.where(observed, exact, (cdf(upper, 1.0) - cdf(lower, 0.0)).log())
+    between = (cdf(upper, 1.0) - cdf(lower, 0.0)).log()  # first, so that a missing cdf is the error
+    return torch.where(observed, law.log_prob(torch.where(observed, lower, inside)), between)

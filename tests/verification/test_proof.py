@@ -30,7 +30,8 @@ def test_an_identity_beyond_the_rules_is_not_called_a_proof():
     duplication = 2 * sp.digamma(2 * x) - sp.digamma(x) - sp.digamma(x + sp.S.Half) - 2 * sp.log(2)
     assert reasoning.identity("Legendre's", duplication).holds is None
     found = symbolic.compare([("it", duplication, {x: 1.3})], "Legendre's")
-    assert (found.kind, found.holds) == ("high-precision", True)
+    assert found.holds is None
+    assert "50 digits" in found.summary
 
 
 def test_symbolic_execution_follows_views_branches_and_the_backward_pass():

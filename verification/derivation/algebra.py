@@ -40,12 +40,17 @@ def normalise(expr: Expr, signs: SignFinder = None) -> Expr:
     if isinstance(expr, sp.polygamma) and args[0].is_Integer and args[0] >= 0:
         return _shifted(int(args[0]), args[1], signs)
     if isinstance(expr, sp.exp):
-        return sp.exp(sp.expand_mul(args[0]))
+        return _exp(args[0])
     if signs and isinstance(expr, sp.Abs):
         return _absolute(args[0], signs)
     if signs and expr.is_Pow and not args[1].is_Integer and _shown(args[0], signs, 1):
-        return sp.exp(sp.expand_mul(args[1] * _log(args[0], signs)))
+        return _exp(args[1] * _log(args[0], signs))
     return expr if args == list(expr.args) else expr.func(*args)
+
+
+def _exp(x: Expr) -> Expr:
+    """exp(x) as a product, whose factors cancel against those of other exponentials."""
+    return sp.Mul(*map(sp.exp, sp.Add.make_args(sp.expand_mul(x))))
 
 
 def _absolute(x: Expr, signs: SignFinder) -> Expr:
@@ -187,6 +192,25 @@ def simplest(expr: Expr) -> Expr:
     powers = [*irreducible, *((factor, -power) for factor, power in factors.items())]
     parts = [factor.as_expr().xreplace(terms) ** power for factor, power in powers]
     return sp.Mul(sp.QQ.to_sympy(constant), *parts)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def derivative(expr: Expr, x: Expr) -> Expr:
+    """`expr.diff(x)`, but with each distinct part differentiated once, and only if it holds x."""
+    if not expr.has_free(x):
+        return sp.S.Zero
+    if expr.is_Add:
+        return sp.Add(*[derivative(term, x) for term in expr.args])
+    if expr.is_Mul:
+        parts = [(i, d) for i, f in enumerate(expr.args) if (d := derivative(f, x)) != 0]
+        return sp.Add(*[sp.Mul(*expr.args[:i], d, *expr.args[i + 1 :]) for i, d in parts])
+    if expr.is_Pow and not expr.exp.has_free(x):
+        return expr.exp * expr.base ** (expr.exp - 1) * derivative(expr.base, x)
+    if isinstance(expr, sp.log | sp.exp | sp.loggamma | sp.polygamma):
+        *order, argument = expr.args
+        if not any(n.has_free(x) for n in order):
+            return expr.fdiff(len(expr.args)) * derivative(argument, x)
+    return expr.diff(x)
 
 
 def is_zero(expr: Expr, signs: SignFinder = None) -> bool:

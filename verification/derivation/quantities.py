@@ -76,6 +76,8 @@ class Quantity:
         nonnegative: Whether a negative result is an error, however small.
         relative: A bound, in eps, on the relative error of the value, in place of the contract's.
         applies: Whether a family has it, if the family has all its roles.
+        logarithmic: Whether the proof compares logarithms, since the algebra cannot reduce a root.
+        fused: Whether the call runs on the library's back ends, each of which is then checked.
     """
 
     name: str
@@ -91,6 +93,8 @@ class Quantity:
     nonnegative: bool = False
     relative: float | None = None
     applies: Callable[[Model], bool] = lambda model: True
+    logarithmic: bool = False
+    fused: bool = True
 
     def exists(self, model: Model, values: Values) -> bool:
         """Whether it is finite at a point."""

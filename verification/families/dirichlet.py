@@ -138,7 +138,7 @@ class ManyClassesModel(DirichletModel):
     def __init__(self) -> None:
         super().__init__(4)
         self.counts = (sp.S.One, sp.S.One, *sp.symbols("m_3 m_4", positive=True, integer=True))
-        self.sizes = (*self.counts[2:], shift)
+        self.sizes, self.size = (*self.counts[2:], shift), "K up to 1000 in four groups"
 
     def log_integral(self, parameters: Sequence[Expr], tilt: Expr) -> Expr:
         """Dirichlet's integral, which the models of fixed K derive."""

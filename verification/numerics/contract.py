@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,8 +37,9 @@ class Error:
     exact: Any
 
     def __str__(self) -> str:
+        place = f" on the {self.backend} back end" * bool(self.backend)
         return (
-            f"the {self.name} on the {self.backend} back end is {self.result!r}, not "
+            f"the {self.name}{place} is {self.result!r}, not "
             f"{mp.nstr(self.exact, 17)}: off by {self.size:.3g} eps, with {self.bound:g} allowed"
         )
 
@@ -95,9 +97,9 @@ def errors(
         error = abs(mp.fsub(result, exact, exact=True) * unit)
         return float(error / (limits.eps * max(floor, scale))) if error else 0.0
 
-    for backend in kernels.available_backends(device):
+    for backend in kernels.available_backends(device) if quantity.fused else [""]:
         tensors = as_tensors(model, rows, dtype, device)
-        with kernels.use_backend(backend):
+        with kernels.use_backend(backend) if backend else nullcontext():  # type: ignore[arg-type]
             results = quantity.call(model, tensors)
         for oracle, exacts, result in zip(
             oracles(quantity, model), references, results, strict=True
@@ -154,11 +156,12 @@ def batches(draw: Draw, quantity: Quantity, models: Sequence[Model]) -> tuple[Mo
 
 def check(quantity: Quantity, models: Sequence[Model], settings: Settings) -> Evidence:
     """Search for a value or a gradient outside the contract, in both dtypes, on each back end."""
-    worst, inputs = {"value": 0.0, "gradient": 0.0}, []
+    worst, inputs, sizes = {"value": 0.0, "gradient": 0.0}, [], set()
 
     def test(batch: tuple[Model, list[Values]]) -> None:
         model, drawn = batch
         inputs.extend(drawn)
+        sizes.add(f", {model.size}" * bool(model.size))
         for dtype in DTYPES:
             rows = [rounded(row, model, dtype) for row in drawn]
             for error in errors(quantity, model, rows, dtype, settings.device, lazy=True):
@@ -167,14 +170,18 @@ def check(quantity: Quantity, models: Sequence[Model], settings: Settings) -> Ev
                     raise AssertionError(f"In {dtype} at {rows[error.row]}, {error}")
 
     failure = counterexample(test, batches(quantity, models), settings, settings.pick(6, 30, 400))
+    backends = f", on the back ends {', '.join(kernels.available_backends(settings.device))}"
+    scope = (
+        f"{len(inputs)} inputs from the contract's whole range{''.join(sorted(sizes))}, in float32 "
+        f"and float64{backends * quantity.fused}"
+    )
     if failure is not None:
-        return Evidence("property", False, failure)
-    backends = ", ".join(kernels.available_backends(settings.device))
+        return Evidence("property", False, failure, scope=scope)
     return Evidence(
         "property",
         True,
-        f"Values and gradients meet the accuracy contract against mpmath at {len(inputs)} inputs "
-        f"from its whole range, in float32 and float64, on the back ends {backends}. The largest "
-        f"error of a value is {worst['value']:.2g} eps.",
+        "Values and gradients meet the accuracy contract against SymPy's derivation in mpmath. "
+        f"The largest error of a value is {worst['value']:.2g} eps.",
         figures={"inputs": len(inputs), "value_error_eps": worst["value"]},
+        scope=scope,
     )

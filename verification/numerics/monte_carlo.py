@@ -22,13 +22,20 @@ def draws(settings: Settings) -> int:
     return settings.pick(50_000, 400_000, 4_000_000)
 
 
-def compare(estimates: Iterable[tuple[Array, float]], subject: str) -> Evidence:
+def examples_of(model: Model) -> str:
+    """The scope of a check on a model's `trials`."""
+    members = " and ".join(str(tuple(example["q"])) for example in model.examples)
+    return f"the parameters {members}{f' at {model.size}' * bool(model.size)}, in float64"
+
+
+def compare(estimates: Iterable[tuple[Array, float]], subject: str, scope: str = "") -> Evidence:
     """Evidence that each set of independent draws has the mean that stands beside it."""
     scores, errors, n = [], [], 0
     for sample, claimed in estimates:
         n = len(sample)
         errors.append(sample.std(ddof=1) / np.sqrt(n))
-        scores.append(abs(sample.mean() - claimed) / errors[-1])
+        with np.errstate(divide="ignore"):  # draws that are all equal, and wrong
+            scores.append(abs(sample.mean() - claimed) / errors[-1])
     worst, detectable = np.max(scores), (THRESHOLD + stats.norm.ppf(POWER)) * np.array(errors)
     summary = (
         f"{subject}: the worst of {len(scores)} means of {n:,} draws is {worst:.2g} standard "
@@ -36,7 +43,8 @@ def compare(estimates: Iterable[tuple[Array, float]], subject: str) -> Evidence:
         f"them would be detected with probability {POWER}."
     )
     figures = {"comparisons": len(scores), "worst_z": worst, "detectable_error": detectable.max()}
-    return Evidence("monte-carlo", worst <= THRESHOLD, summary, figures=figures)
+    found = Evidence("monte-carlo", worst <= THRESHOLD, summary, figures=figures)
+    return found.within(scope, "Each mean is Gaussian, as far as the false-alarm rate goes.")
 
 
 def trials(model: Model, settings: Settings) -> Iterable[Trial]:
@@ -62,4 +70,4 @@ def check(quantity: Quantity, model: Model, settings: Settings) -> Evidence:
             trial, [x.item() for x in quantity.call(model, leaves(trial))]
         )
     )
-    return compare(estimates, "Against NumPy's samplers and SciPy's densities")
+    return compare(estimates, "Against NumPy's samplers and SciPy's densities", examples_of(model))

@@ -7,10 +7,10 @@ from typing import Any
 
 from mpmath import mp
 
-from ..derivation.algebra import Expr
+from ..derivation.algebra import Expr, derivative
 from ..derivation.model import Model, Values
 from ..derivation.quantities import Quantity
-from .evaluation import evaluator
+from .evaluation import Functions, evaluator
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def _polygamma(order: int, x: Any, precision: int) -> Any:
 
 def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
     """A function that evaluates the expressions in mpmath, at its current precision."""
-    special = {
+    special: Functions = {
         "polygamma": lambda order, x: _polygamma(int(order), x, mp.prec),
         # `normalise` drops the signs of a logarithm's factors.
         "log": lambda x: mp.log(abs(x)),
@@ -93,7 +93,7 @@ class Oracle:
         self.checked = [i for i, unit in enumerate(units) if unit is not None]
         # A count is not a real input, and adds nothing to the scale.
         self.real = [i for i, s in enumerate(self.symbols) if s not in model.discrete]
-        slopes = [exact.diff(s) if i in self.real else 0 for i, s in enumerate(self.symbols)]
+        slopes = [derivative(exact, s) if i in self.real else 0 for i, s in enumerate(self.symbols)]
         outputs = [exact, *slopes, *(unit or 0 for unit in units)]
         self._outputs = compile_exact([*self.symbols, *self.sizes], outputs)
 

@@ -4,13 +4,16 @@ The public call runs on ordinary tensors that hold one numerical input, the witn
 torch operation is repeated on an expression for every element, backward pass included. A `where`
 takes the branch that the witness takes, so one run yields the formula on one set of branches.
 
-The one substitution is that each fitted polynomial stands for the function that it approximates.
+A fitted polynomial stands for the function that it approximates, and a float such as 1/3 or
+½ ln 2π for the number that it is the rounding of.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from typing import Any
 from unittest import mock
 
@@ -28,7 +31,7 @@ from evidential_math._torch_internals import (
 )
 from evidential_math.special import gamma, ops
 
-from ..derivation.algebra import Expr, simplest
+from ..derivation.algebra import Expr, derivative, simplest
 
 _HALF = sp.Rational(1, 2)
 # What `evidential_math.special.coefficients` claims to approximate, as functions of x = 1/t − 1.
@@ -39,8 +42,22 @@ FITTED: dict[str, Callable[[Expr], Expr]] = {
     "log_gamma_half": lambda x: sp.loggamma(x + 1) - sp.loggamma(x + _HALF) - sp.log(x + 1) / 2,
     "digamma_half": lambda x: x * (sp.digamma(x + _HALF) - sp.digamma(x)),
 }
-_LOG_2PI = sp.log(2 * sp.pi)
-_CONSTANTS = {ops.LOG_2PI: _LOG_2PI, 1 + ops.LOG_2PI: 1 + _LOG_2PI, math.pi: sp.pi}
+_NAMED = {
+    math.pi: sp.pi,
+    math.log(math.pi): sp.log(sp.pi),
+    ops.LOG_2PI: sp.log(2 * sp.pi),
+    1 + ops.LOG_2PI: 1 + sp.log(2 * sp.pi),
+    math.sqrt(2): sp.sqrt(2),
+    math.sqrt(math.pi): sp.sqrt(sp.pi),
+    math.sqrt(2 * math.pi): sp.sqrt(2 * sp.pi),
+    **{math.log(k): sp.log(k) for k in (2, 3, 4)},
+    **{math.lgamma(k): sp.loggamma(k) for k in (3, 4)},
+}
+_CONSTANTS = {
+    factor * x: sp.Rational(factor) * exact
+    for x, exact in _NAMED.items()
+    for factor in (1, -1, 0.5, -0.5, 2, -2)
+}
 
 _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "add": lambda a, b, alpha=1: a + alpha * b,
@@ -62,6 +79,9 @@ _ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "softplus": lambda x, *_: sp.log(1 + sp.exp(x)),
     "softplus_backward": lambda upstream, x, *_: upstream / (1 + sp.exp(-x)),
     "xlogy": lambda x, y: x * sp.log(y),
+    "lgamma": sp.loggamma,
+    "digamma": sp.digamma,
+    "polygamma": sp.polygamma,
 }
 
 
@@ -95,12 +115,33 @@ def _softmax(x: Any, axis: int, *_: Any) -> Any:
     return powers / powers.sum(axis, keepdims=True)
 
 
+def _scatter_add(x: Any, axis: int, index: Any, source: Any) -> Any:
+    total = x.copy()
+    for place in np.ndindex(index.shape):
+        target = list(place)
+        target[axis] = int(index[place])
+        total[tuple(target)] += source[place]
+    return total
+
+
+def _index_put(x: Any, indices: Any, values: Any, accumulate: bool = False) -> Any:
+    result = x.copy()
+    places: Any = tuple(slice(None) if i is None else i.astype(int) for i in indices)
+    if accumulate:
+        np.add.at(result, places, values)
+    else:
+        result[places] = values
+    return result
+
+
 # Rules on whole arrays of expressions.
 _ARRAYS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot"), np.matmul),
     "sum": _reduction(np.sum),
     "mean": _reduction(np.mean),
     "_softmax": _softmax,
+    "scatter_add": _scatter_add,
+    "index_put": _index_put,
     "linalg_cholesky_ex": lambda a, **_: _each_matrix(_cholesky, a),
     "linalg_solve_triangular": _solve_triangular,
 }
@@ -130,9 +171,13 @@ class Unsupported(Exception):
     """The code used an operation that has no symbolic rule here."""
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _number(x: float) -> Expr:
-    """A float as the exact number that it is; ln 2π and π as themselves."""
-    return _CONSTANTS.get(x) or (sp.Rational(x) if math.isfinite(x) else sp.sympify(x))
+    """A float as the constant or the short fraction that rounds to it, or else as it is."""
+    if not math.isfinite(x):
+        return sp.sympify(x)
+    short = Fraction(x).limit_denominator(1000)
+    return _CONSTANTS.get(x) or sp.Rational(short if float(short) == x else x)
 
 
 class SymbolicExecution(TorchDispatchMode):
@@ -140,11 +185,16 @@ class SymbolicExecution(TorchDispatchMode):
 
     `write` gives a tensor its expressions, and `read` returns those of a result. They are kept for
     each element of a tensor's storage, so that views share them without any rule of their own.
+
+    Attributes:
+        fitted: The names of the polynomials that it has taken as exact.
+        sloped: Those of them whose `fitted_slope` it has taken as their divided difference.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self._storages: dict[int, tuple[Tensor, Any]] = {}
+        self.fitted, self.sloped = set[str](), set[str]()
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -158,8 +208,11 @@ class SymbolicExecution(TorchDispatchMode):
     def write(self, x: Tensor, expressions: Any) -> None:
         if not self._is_symbolic(x):
             size = x.untyped_storage().nbytes() // x.element_size()
+            whole = x.numel() == size and x.is_contiguous()
+            with without_dispatch_modes():  # what lies beside a part keeps its value
+                rest = np.empty(size, object) if whole else self.read(x.as_strided([size], [1], 0))
             # Holding the tensor keeps its address from being used again.
-            self._storages[x.untyped_storage().data_ptr()] = x, np.full(size, sp.nan, dtype=object)
+            self._storages[x.untyped_storage().data_ptr()] = x, rest
         self._storages[x.untyped_storage().data_ptr()][1][self._places(x)] = expressions
 
     def read(self, x: Tensor | float) -> Any:
@@ -185,6 +238,9 @@ class SymbolicExecution(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__.rstrip("_")
+        in_place = name != func.overloadpacket.__name__ and args[0].is_floating_point()
+        if in_place and any(map(self._is_symbolic, tree_leaves(args))):
+            self.write(args[0], self.read(args[0]))  # before its numbers are overwritten
         result = func(*args, **kwargs)
         floating = [
             x for x in tree_leaves(result) if isinstance(x, Tensor) and x.is_floating_point()
@@ -202,6 +258,8 @@ class SymbolicExecution(TorchDispatchMode):
         if name in _ARITHMETIC:
             rule = np.frompyfunc(lambda *x: _ARITHMETIC[name](*x, **kwargs), len(args), 1)
             self.write(result, rule(*map(self.read, args)))
+        elif name == "index_put" and any(i is not None and i.dtype == torch.bool for i in args[1]):
+            raise Unsupported("no symbolic rule for an index that is a mask")
         elif name in _ARRAYS:
             arrays = tree_map_only(Tensor, self.read, args)
             self.write(floating[0], np.reshape(_ARRAYS[name](*arrays, **kwargs), floating[0].shape))
@@ -233,11 +291,23 @@ class SymbolicExecution(TorchDispatchMode):
         return np.array(pool, dtype=object)[numbers.long().numpy()]
 
     def _fitted(self, name: str, t: Tensor) -> Tensor:
+        self.fitted.add(name)
         return _Fitted.apply(self, name, t, 0)
 
     def _fitted_slope(self, name: str, s: Tensor, t: Tensor) -> Tensor:
+        self.sloped.add(name)
         difference = self._fitted(name, s) - self._fitted(name, t)
         return torch.where(s == t, _Fitted.apply(self, name, t, 1), difference / (s - t))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _exactly(name: str, order: int, t: Expr) -> Expr:
+    """The derivative in t, of some order, of the function that a polynomial approximates."""
+    x = sp.Symbol("x", positive=True)
+    exact = FITTED[name](x)
+    for _ in range(order):
+        exact = -((1 + x) ** 2) * derivative(exact, x)
+    return exact.xreplace({x: simplest(1 / t - 1)})
 
 
 class _Fitted(torch.autograd.Function):
@@ -246,13 +316,9 @@ class _Fitted(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, execution: SymbolicExecution, name: str, t: Tensor, order: int) -> Tensor:
         ctx.arguments = execution, name, t, order + 1
-        x = sp.Dummy(positive=True)
-        exact = FITTED[name](x)
-        for _ in range(order):
-            exact = -((1 + x) ** 2) * exact.diff(x)
         with without_dispatch_modes():
             value = ops.fitted_slope(name, t, t) if order else ops.fitted(name, t)
-            at = np.frompyfunc(lambda t: exact.xreplace({x: simplest(1 / t - 1)}), 1, 1)
+            at = np.frompyfunc(functools.partial(_exactly, name, order), 1, 1)
             execution.write(value, at(execution.read(t)))
         return value
 
@@ -262,16 +328,17 @@ class _Fitted(torch.autograd.Function):
 
 
 class Branches(TorchDispatchMode):
-    """Records which way each `where` goes, for each row of a batch."""
+    """Records which way each `where` goes, for each row of a batch, or for each of its classes."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, each_class: bool = False) -> None:
         super().__init__()
-        self._rows = rows
+        self._rows, self._each_class = rows, each_class
         self._conditions: list[Tensor] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten.where.self and args[0].shape[:1] == (self._rows,):
-            self._conditions.append(args[0].reshape(self._rows, -1))
+            condition = args[0].reshape(self._rows, -1)
+            self._conditions += condition.split(1, 1) if self._each_class else [condition]
         return func(*args, **(kwargs or {}))
 
     def cover(self) -> list[int]:

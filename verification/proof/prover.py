@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import sympy as sp
 
 from ..derivation.algebra import Expr, Signs, is_zero, normalise, simplest
-from .signs import signs
+from .signs import NEGATIVE, POSITIVE, signs
 
 
 def proves_zero(expr: Expr, given: Sequence[Expr] = ()) -> bool:
@@ -45,13 +45,14 @@ def _solved(margin: Expr, slack: Expr) -> dict[Expr, Expr]:
         (x, slope, root)
         for x in sp.ordered(margin.free_symbols)
         if margin.is_polynomial(x) and not (slope := margin.diff(x)).has(x)
-        if signs(slope) in ({1}, {-1}) and signs(root := simplest(-margin.subs(x, 0) / slope))
+        if signs(slope) in (POSITIVE, NEGATIVE)
+        and signs(root := simplest(-margin.subs(x, 0) / slope))
     ]
     # These two keep the symbol's own sign, which the last one forgets.
     for x, slope, root in lines:
-        if signs(slope) == {1} and -1 not in (signs(root) or {-1}):
+        if signs(slope) == POSITIVE and -1 not in (signs(root) or {-1}):
             return {x: root + slack / slope}
     for x, slope, root in lines:
-        if signs(slope) == {-1} and x.is_positive:
+        if signs(slope) == NEGATIVE and x.is_positive:
             return {x: root / (1 + slack)}
     return {x: root + slack / slope for x, slope, root in lines[:1]}

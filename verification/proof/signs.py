@@ -6,7 +6,7 @@ import sympy as sp
 
 from ..derivation.algebra import Expr, Signs, simplest
 
-_ANY = frozenset({-1, 0, 1})
+POSITIVE, NEGATIVE, _ANY = frozenset({1}), frozenset({-1}), frozenset({-1, 0, 1})
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -31,14 +31,17 @@ def _by_parts(expr: Expr) -> Signs:
         if -1 not in base and signs(expr.exp) is not None:
             return base | {1}
     elif isinstance(expr, sp.exp) and signs(expr.args[0]) is not None:
-        return frozenset({1})
+        return POSITIVE
     elif isinstance(expr, sp.log) and -1 not in (signs(expr.args[0]) or _ANY):
         return signs(expr.args[0] - 1)
-    elif isinstance(expr, sp.loggamma) and signs(expr.args[0]) == {1}:
+    elif isinstance(expr, sp.loggamma) and signs(expr.args[0]) == POSITIVE:
         return _ANY
-    elif isinstance(expr, sp.polygamma) and signs(expr.args[1]) == {1}:
-        if (order := expr.args[0]).is_Integer and order >= 0:
-            return frozenset({1 if order % 2 else -1}) if order else _ANY
+    elif (
+        isinstance(expr, sp.polygamma)
+        and expr.args[0].is_Integer
+        and signs(expr.args[1]) == POSITIVE
+    ):
+        return frozenset({1 if expr.args[0] % 2 else -1}) if expr.args[0] > 0 else _ANY
     if not expr.is_real:
         return None
     facts = {-1: expr.is_negative, 0: expr.is_zero, 1: expr.is_positive}

@@ -74,9 +74,7 @@ class ClassFamily(ClosedFormFamily):
 
     def _class_variance_parts(self) -> tuple[Tensor, Tensor]:
         """Each class's term of `variance_parts`."""
-        a = self._operands()[0].positive()
-        total = scaled.class_sum(a)
-        variance = a / total * (scaled.sum_of_others(a) / total)
+        variance, _, total = measures.class_variances(self._operands()[0].positive())
         return (variance / (1 + 1 / total)).value, (variance / (1 + total)).value
 
     def _vacuity(self) -> Tensor:

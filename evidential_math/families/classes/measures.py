@@ -78,11 +78,16 @@ vacuity = _over_total(lambda classes: classes)
 pairwise_kl = _over_total(lambda classes: classes - 1)
 
 
-def _label_variance(a: Scaled) -> tuple[Scaled, Real, Scaled, Scaled]:
-    """V = Σpₖ(1 − pₖ), the slopes of ln V, p and S."""
+def class_variances(a: Scaled) -> tuple[Scaled, Scaled, Scaled]:
+    """pₖ(1 − pₖ) for each class, p and S."""
     total = class_sum(a)
     p = a / total
-    terms = p * (sum_of_others(a) / total)
+    return p * (sum_of_others(a) / total), p, total
+
+
+def _label_variance(a: Scaled) -> tuple[Scaled, Real, Scaled, Scaled]:
+    """V = Σpₖ(1 − pₖ), the slopes of ln V, p and S."""
+    terms, p, total = class_variances(a)
     variance = class_sum(terms)
     return variance, 2 * (p * (sum_of_others(p * p) - terms) / variance).value, p, total
 

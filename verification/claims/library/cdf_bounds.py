@@ -208,14 +208,15 @@ def search(
                 worst[dtype][name] = max(worst[dtype].get(name, 0), error)
 
     failure = counterexample(test, inputs, settings, settings.pick(3, 40, 500))
+    scope = f"{len(tried)} inputs from the contract's whole range, in float32 and float64"
     if failure is not None:
-        return Evidence("property", False, failure)
+        return Evidence("property", False, failure, scope=scope)
     listed = ", ".join(f"{name} {error:.2g}" for name, error in worst[torch.float64].items())
     return Evidence(
         "property",
         True,
-        f"For {law.title}, the stated bounds hold against mpmath at {len(tried)} inputs from the "
-        f"contract's whole range, in float32 and float64. The largest float64 errors, as shares "
-        f"of their bounds: {listed}.",
+        f"For {law.title}, the stated bounds hold against mpmath. The largest float64 errors, as "
+        f"shares of their bounds: {listed}.",
+        scope=scope,
         figures={"inputs": len(tried), "share_of_bound": max([0, *worst[torch.float64].values()])},
     )

@@ -66,7 +66,7 @@ def _sampling(model: Model) -> None:
     def check(settings: Settings) -> Iterator[Evidence]:
         estimates = (e for t in monte_carlo.trials(model, settings) for e in _sampler_estimates(t))
         subject = "The sufficient statistics of θ and the cdf of y, against NumPy's samplers"
-        yield monte_carlo.compare(estimates, subject)
+        yield monte_carlo.compare(estimates, subject, monte_carlo.examples_of(model))
 
 
 for entry in all_families().values():

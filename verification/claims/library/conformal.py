@@ -76,7 +76,10 @@ def coverage(settings: Settings) -> Iterator[Evidence]:
                     wrong.append(f"{type(q).__name__} covers {share} at the level {level}")
         summary = f"{subject}, leaving out each of {rows} rows of {len(problems)} wrong models: "
         found = wrong[0] if wrong else f"all {len(LEVELS)} levels are met"
-        return Evidence("numerical", not wrong, f"{summary}{found}.")
+        return Evidence("numerical", not wrong, f"{summary}{found}.").within(
+            f"one set of {rows} rows for each family, at the levels {', '.join(map(str, LEVELS))}",
+            "The rows are exchangeable, so that each is equally likely to be the new one.",
+        )
 
     yield check("The ⌈(n + 1)ℓ⌉-th nonconformity", lambda level: level)
     yield check("The plain quantile, ⌈nℓ⌉", lambda level: level * (rows - 1) / rows).as_control()

@@ -84,7 +84,10 @@ def _against_sums(quantity: Quantity, settings: Settings) -> Evidence:
         f"Against the defining sums over the counts at {len(errors)} moderate points, the library "
         f"is off by {library:.1g} and the oracle of the next check by {oracle:.1g}."
     )
-    return Evidence("high-precision", library < 1e-14 and oracle < 1e-18, summary)
+    return Evidence("high-precision", library < 1e-14 and oracle < 1e-18, summary).within(
+        f"(α, β) = {' and '.join(map(str, _MODERATE[: len(errors)]))}, in float64",
+        "The counts from 90 on add nothing at these points.",
+    )
 
 
 def _within_bound(quantity: Quantity, settings: Settings) -> Evidence:
@@ -108,15 +111,16 @@ def _within_bound(quantity: Quantity, settings: Settings) -> Evidence:
                 assert abs(ours - slope) <= 1e-5 * exact, f"{place}, a slope is {ours}, not {slope}"
 
     cases = st.tuples(strategies.positive(), strategies.positive(), st.integers(0, 1))
-    if failure := counterexample(test, cases, settings, settings.pick(2, 8, 200)):
-        return Evidence("property", False, failure)
+    failure = counterexample(test, cases, settings, settings.pick(2, 8, 200))
     summary = (
-        f"At {len(points)} inputs from 1e-8 to 1e12, in float32 and float64, the relative error "
-        f"against mpmath is at most {max(worst):.2g} eps, with {RELATIVE:g} allowed. Slopes agree "
-        "with its differences to 1e-5 of the value."
+        f"The relative error against mpmath is at most {max(worst):.2g} eps, with {RELATIVE:g} "
+        "allowed. Slopes agree with its differences to 1e-5 of the value."
     )
     figures = {"inputs": len(points), "value_error_eps": max(worst)}
-    return Evidence("property", True, summary, figures=figures)
+    return Evidence("property", failure is None, failure or summary, figures=figures).within(
+        f"{len(points)} inputs from 1e-8 to 1e12, in float32 and float64, on every back end",
+        "The oracle, Malmstén's integral, is as accurate there as at the moderate points.",
+    )
 
 
 def _register(quantity: Quantity) -> None:

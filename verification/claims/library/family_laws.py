@@ -18,14 +18,17 @@ def _register(name: str, subject: laws.Subject) -> None:
                 if not subject.symmetries:
                     continue
                 statement = f"{statement[:-1]}: {', '.join(subject.symmetries)}."
+            sizes = "1 to 20" if laws.needs_moderate(law) else "1e-8 to 1e12"
+            scope = f"{examples} batches of three members, with positive parameters from {sizes}"
             try:
                 laws.check(
                     subject, [law], examples=examples, seed=settings.entropy, device=settings.device
                 )
             except AssertionError as error:
-                yield Evidence("property", False, f"{error}.{settings.repeat}")
+                yield Evidence("property", False, f"{error}.{settings.repeat}", scope=scope)
             else:
-                yield Evidence("property", True, statement, figures={"examples": examples})
+                figures = {"examples": float(examples)}
+                yield Evidence("property", True, statement, figures=figures, scope=scope)
 
 
 for _name, _entry in all_families().items():

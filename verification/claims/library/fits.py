@@ -125,15 +125,17 @@ def _search(model: Model, fit: Fit, settings: Settings) -> Evidence:
                 raise AssertionError(f"In {dtype}, the fit to {samples.tolist()} is off by {size}")
 
     failure = counterexample(test, _samples(model, fit), settings, settings.pick(3, 25, 400))
-    if failure is not None:
-        return Evidence("property", False, failure)
-    count, worst = len(errors[torch.float64]), max(errors[torch.float64])
+    count, worst = len(errors[torch.float64]), max(errors[torch.float64], default=0.0)
     summary = (
-        f"On {count} sets of samples from the contract's whole range, in float32 and float64, the "
-        "fit is the root of the score that SymPy derives, as mpmath finds it. The largest float64 "
-        f"error is {worst:.2g} of the stated bound."
+        "The fit is the root of the score that SymPy derives, as mpmath finds it. The largest "
+        f"float64 error is {worst:.2g} of the stated bound."
     )
-    return Evidence("property", True, summary, figures={"inputs": count, "share_of_bound": worst})
+    figures = {"inputs": count, "share_of_bound": worst}
+    holds = failure is None if failure or count else None
+    return Evidence("property", holds, failure or summary, figures=figures).within(
+        f"{count} sets of 2 to 6 samples from the contract's whole range, in float32 and float64",
+        "The log-likelihood of an exponential family is concave, so the root is the maximum.",
+    )
 
 
 def _moment_matching(model: Model, settings: Settings) -> Evidence:
@@ -151,7 +153,9 @@ def _moment_matching(model: Model, settings: Settings) -> Evidence:
         matched = sp.Add(*[c * (f - model.expectation(f)) for c, f in terms])
         pairs.append((f"the score in {parameter}", score - matched, point))
     subject = "The score against a combination of the sufficient statistics less their means"
-    return symbolic.compare(pairs, subject)
+    size = f"{model.size}; " * bool(model.size)
+    scope = f"{size}all parameters and all θ; it is about the derivation, and runs no library code"
+    return symbolic.compare(pairs, subject).within(scope)
 
 
 def _matched(model: Model, settings: Settings) -> Iterator[tuple[Array, float]]:
@@ -166,7 +170,8 @@ def _matched(model: Model, settings: Settings) -> Iterator[tuple[Array, float]]:
 def _checks(model: Model, fit: Fit, settings: Settings) -> Iterator[Evidence]:
     yield _moment_matching(model, settings)
     subject = "The statistics of NumPy's draws from the fit, against those of the fitted samples"
-    yield monte_carlo.compare(_matched(model, settings), subject)
+    scope = f"20 samples from each of {monte_carlo.examples_of(model)}"
+    yield monte_carlo.compare(_matched(model, settings), subject, scope)
     yield _search(model, fit, settings)
 
 

@@ -157,11 +157,11 @@ def _register(name: str, cases: Sequence[HeadCase]) -> None:
             "property",
             failure is None,
             failure
-            or f"Values and gradients meet the contract's bounds against mpmath at {len(inputs)} "
-            f"inputs with raw outputs up to ±{depth}, in float32 and float64, on the back ends "
-            f"{', '.join(backends)}. The largest error of a value is {worst['value']:.2g} eps. "
-            "Results within a factor of 4 of overflow are not checked.",
+            or "Values and gradients meet the contract's bounds against mpmath. The largest error "
+            f"of a value is {worst['value']:.2g} eps.",
             figures={"inputs": len(inputs), "value_error_eps": worst["value"]},
+            scope=f"{len(inputs)} inputs with raw outputs up to ±{depth}, in float32 and float64, "
+            f"on the back ends {', '.join(backends)}; no result within a factor of 4 of overflow",
         )
 
 

@@ -87,6 +87,10 @@ def _point(law: ScalarLaw, settings: Settings) -> Values:
     return {s: float(x[0]) for s, x in point.items()} | {law.variable: 3 if law.discrete else 0.4}
 
 
+def _at(point: Values) -> str:
+    return ", ".join(f"{symbol} = {x:.3g}" for symbol, x in point.items())
+
+
 def _derived(law: ScalarLaw, settings: Settings) -> Evidence:
     """The library's log-density, and the slope of its cdf, against the joint density's marginal."""
     point, exact, x = _point(law, settings), _log_density(law), law.variable
@@ -94,11 +98,13 @@ def _derived(law: ScalarLaw, settings: Settings) -> Evidence:
         f"For {law.title}, the library's code on symbols against SymPy's integral of the joint"
     )
     execution, inputs = _on_symbols(law, point)
+    scope = f"{law.model.size}; " * bool(law.model.size)
+    scope += f"all real inputs on the branches that {_at(point)} takes"
     if law.binary:
         with execution.following():
             cdf = law.call("cdf", inputs[:-1], torch.zeros(1))
         pairs = [("the cdf at 0", sp.log(execution.read(cdf)[0]) - exact, point)]
-        return symbolic.compare(pairs, subject + " density")
+        return symbolic.compare(pairs, subject + " density").within(scope)
 
     with execution.following():
         log_prob = law.call("log_prob", inputs[:-1], inputs[-1])
@@ -115,7 +121,12 @@ def _derived(law: ScalarLaw, settings: Settings) -> Evidence:
         slope = simplest(w.diff(x)) / (2 if law.width else 1)
         pairs.append(("the slope of the cdf", density + sp.log(slope) - exact, point))
     subject += " density (the cdf up to its call of the incomplete beta function)"
-    return symbolic.compare(pairs, subject, sp.latex(normalise(exact), ln_notation=True))
+    return symbolic.compare(pairs, subject, sp.latex(normalise(exact), ln_notation=True)).within(
+        scope,
+        symbolic.POLYNOMIALS,
+        "The incomplete beta function is right, and the cdf has the right limits; the searches "
+        "below check both numerically.",
+    )
 
 
 def _oracle_agrees(law: ScalarLaw, settings: Settings) -> Evidence:
@@ -130,9 +141,8 @@ def _oracle_agrees(law: ScalarLaw, settings: Settings) -> Evidence:
         mass = here[0] - before[0] if here[0] < here[1] else before[1] - here[1]
         error = float(abs(mass / step / density(*parameters, x)[0] - 1))
     summary = f"For {law.title}, the slope or step of the mpmath cdf is the derived density"
-    return Evidence(
-        "high-precision", error < 1e-20, f"{summary}, to {error:.1g} at a random point."
-    )
+    found = Evidence("high-precision", error < 1e-20, f"{summary}, to {error:.1g}.")
+    return found.within(f"one random point, {_at(point)}")
 
 
 def _cases(law: ScalarLaw, settings: Settings) -> Iterator[tuple[list[torch.Tensor], Array, Array]]:
@@ -165,7 +175,8 @@ def _checks(laws: Sequence[ScalarLaw], settings: Settings) -> Iterator[Evidence]
         yield _derived(law, settings)
         yield _oracle_agrees(law, settings)
         subject = f"The cdf and quantiles of {law.title}, against NumPy's draws of the joint law"
-        yield monte_carlo.compare(_frequencies(law, settings), subject)
+        scope = f"{monte_carlo.examples_of(law.model)}; the levels {_LEVELS}"
+        yield monte_carlo.compare(_frequencies(law, settings), subject, scope)
         yield cdf_bounds.search(cdf_bounds.cdf_errors, cdf_bounds.values(law), law, settings)
         yield cdf_bounds.search(
             cdf_bounds.quantile_errors, cdf_bounds.probabilities(law), law, settings
@@ -208,13 +219,15 @@ def _integrated(law: ScalarLaw, settings: Settings) -> Evidence:
         "On three intervals, the loss is −ln of the integral or sum of the predictive density that "
         f"SymPy derives, to {worst:.1g}."
     )
-    return Evidence("numerical", worst <= cdf_bounds.LOSS_VALUE, summary)
+    scope = f"one random member, {_at(dict(zip(law.parameters, parameters, strict=True)))}"
+    return Evidence("numerical", worst <= cdf_bounds.LOSS_VALUE, summary, scope=scope)
 
 
 def _censored(law: ScalarLaw, settings: Settings) -> Iterator[Evidence]:
     yield _integrated(law, settings)
     subject = "exp(−loss), against how often NumPy's draws of y fall in the interval"
-    yield monte_carlo.compare(_censored_frequencies(law, settings), subject)
+    scope = monte_carlo.examples_of(law.model)
+    yield monte_carlo.compare(_censored_frequencies(law, settings), subject, scope)
     yield cdf_bounds.search(cdf_bounds.loss_errors, cdf_bounds.intervals(law), law, settings)
 
 

@@ -63,6 +63,16 @@ def _variances(model: Model) -> list[Expr]:
     return results
 
 
+def _class_variances(model: Any) -> list[Expr]:
+    """The same three for each class's indicator, whose mean and square given θ are both p(k)."""
+    results: list[Expr] = []
+    for k in range(len(model.counts)):
+        p = sp.exp(model.log_likelihood(k))
+        mean, square = model.expectation(p), model.expectation(p**2)
+        results += map(simplest, (mean - mean**2, mean - square, square - mean**2))
+    return results
+
+
 def _pseudo_counts(model: Model) -> Expr:
     """The n for which Var E(y | θ) equals E Var(y | θ)/n, the variance of a mean of n draws."""
     _, aleatoric, epistemic = _variances(model)[:3]
@@ -98,6 +108,21 @@ def _variance_draws(trial: Trial) -> Iterator[Array]:
     products = trial.model.variance_draws
     for total, aleatoric in zip(products(y, stranger), products(y, sibling), strict=True):
         yield from (total, aleatoric, total - aleatoric)
+
+
+def _class_variance_draws(trial: Trial) -> Iterator[Array]:
+    thetas = trial.theta, trial.theta, trial.twin
+    y, sibling, stranger = (trial.model.observe(theta, trial.rng) for theta in thetas)
+    for k in range(int(_class_count(trial.model))):
+        total, aleatoric = (((y == k) != (other == k)) / 2 for other in (stranger, sibling))
+        yield from (total, aleatoric, total - aleatoric)
+
+
+def _call_class_variances(model: Model, values: Values) -> list[Tensor]:
+    parts = em.measures.variance_decomposition(model.argument("q", values), per_class=True)
+    # A Beta's θ is one number, and its classes are 0 and 1.
+    classes = (model.components(x, values) if model.sizes else x.unbind(-1) for x in parts)
+    return [x for entry in zip(*classes, strict=True) for x in entry]
 
 
 def _counts_estimate(trial: Trial, counts: float) -> list[tuple[Array, float]]:
@@ -188,6 +213,18 @@ MEASURES = [
         r" + \mathrm{Var}\,\mathbb{E}(y \mid \theta)",
         moments=1,
         floorless=lambda model: ("value",),
+    ),
+    Quantity(
+        "class-variances",
+        "decomposition of the variance of each class",
+        (),
+        _class_variances,
+        _call_class_variances,
+        lambda trial, results: zip(_class_variance_draws(trial), results, strict=True),
+        r"p_k(1 - p_k) = \mathbb{E}\,\theta_k(1 - \theta_k) + \mathrm{Var}\,\theta_k",
+        floorless=lambda model: ("value",),
+        nonnegative=True,
+        applies=lambda model: isinstance(model, ClassModel),
     ),
 ]
 

@@ -286,10 +286,14 @@ def _at_ordinary_inputs(quantity: Quantity, model: Model, settings: Settings) ->
             for found, expected in (value, here), (slope, (there - here) / step):
                 errors.append(float(abs(found - expected) / max(1, abs(expected))))
     summary = (
-        f"At {points} random inputs of ordinary size, the value and a directional derivative "
-        f"differ from mpmath's by at most {np.max(errors):.1g}, with 1e-11 allowed."
+        "The value and a directional derivative differ from mpmath's by at most "
+        f"{np.max(errors):.1g}, with 1e-11 allowed."
     )
-    return Evidence("numerical", np.max(errors) < 1e-11, summary)
+    return Evidence("numerical", np.max(errors) < 1e-11, summary).within(
+        f"{points} random inputs of ordinary size{f' at {model.size}' * bool(model.size)}, in "
+        "float64, on the torch back end, with the weights in the formula",
+        "The formula is the published objective; nothing here reads the publication.",
+    )
 
 
 def _register(name: str, objective: Objective) -> None:

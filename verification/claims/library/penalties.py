@@ -75,6 +75,7 @@ def _lp(p: Expr) -> Quantity:
         estimate,
         r"\left(\mathbb{E}\,\Vert e_y - \theta \Vert_p^p\right)^{1/p}",
         nonnegative=True,
+        logarithmic=True,
     )
 
 
@@ -134,7 +135,7 @@ _UNIFORM_KL = Quantity(
 )
 for quantity in _UNIFORM_KL, _MASKED_KL, _information(True), _information(False):
     closed_form(quantity, dirichlet.ENTRY)
-# The algebra cannot reduce a p-th root, and takes long to give up beyond K = 2.
+# Beyond K = 2 the root is that of a sum of exponentials, which the algebra cannot reduce.
 _TWO_CLASS_PROOF = replace(dirichlet.ENTRY, proved=(DIRICHLET[2],))
 closed_form(_lp(sp.Integer(4)), _TWO_CLASS_PROOF)
 # The model of many classes has no fractional moment of 1 − θ₁.

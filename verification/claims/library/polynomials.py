@@ -1,6 +1,7 @@
 """The one step that the proofs take on trust: that the fitted polynomials are accurate."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
@@ -12,6 +13,7 @@ from evidential_math.special import ops
 from ...claim import Evidence, Settings, claim
 from ...numerics.contract import DTYPES
 from ...numerics.oracle import compile_exact
+from ...proof import symbolic
 from ...proof.execution import FITTED
 from ...reasoning import numerical
 
@@ -19,7 +21,8 @@ from ...reasoning import numerical
 @claim(
     "closed-form.polynomials",
     "The library",
-    "Each polynomial that stands for a remainder of lnΓ, ψ or ψ′ is within 2 eps of it on (0, ∞).",
+    "Each polynomial that stands for a remainder of lnΓ, ψ or ψ′ is within 2 eps of it on (0, ∞), "
+    "and its slope is its divided difference.",
 )
 def polynomials(settings: Settings) -> Iterator[Evidence]:
     x, points = sp.Symbol("x", positive=True), settings.pick(100, 500, 5000)
@@ -40,7 +43,11 @@ def polynomials(settings: Settings) -> Iterator[Evidence]:
             ]
         single, double = map(float, errors)
         summary = (
-            f"`{name}` against mpmath at {points} points: {single:.2f} eps in float32 and "
-            f"{double:.2f} eps in float64."
+            f"`{name}` against mpmath: {single:.2f} eps in float32 and {double:.2f} eps in float64."
         )
-        yield numerical(max(errors) <= 2, summary, float32=single, float64=double)
+        found = numerical(max(errors) <= 2, summary, float32=single, float64=double)
+        yield found.within(f"{points} Chebyshev points of t = 1/(1 + x)")
+    pairs = [symbolic.divided_difference(name, dtype) for name in FITTED for dtype in DTYPES]
+    subject = "(s − t)·`fitted_slope`(s, t) against `fitted`(s) − `fitted`(t), in exact arithmetic"
+    found = symbolic.compare(pairs, subject)
+    yield replace(found, scope="all s and t, with the coefficients of each dtype", assumptions=())

@@ -70,15 +70,18 @@ def _sandwich(settings: Settings) -> Iterator[Evidence]:
     rng, rows = settings.generator(), settings.pick(50, 100, 1000)
     for likelihood in _LOSSES:
         error, control = _errors(likelihood, rows, rng)
+        scope = f"one random linear model of {FEATURES} features, on {rows} rows, in float64"
         yield Evidence(
             "numerical",
             error <= BOUND,
             f"For the likelihood {likelihood!r} on {rows} rows, it is within {error:.1g} of the "
             "sandwich that automatic differentiation of the loss gives.",
             figures={"error": error},
+            scope=scope,
         )
         yield Evidence(
             "numerical",
             control <= BOUND,
             f"The inverse Hessian alone, in the sandwich's place, is off by {control:.1g}.",
+            scope=scope,
         ).as_control()

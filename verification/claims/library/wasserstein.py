@@ -80,13 +80,14 @@ def _within_bound(model: Model, settings: Settings) -> Evidence:
             *draw(st.lists(other, min_size=1, max_size=1 if model.name == "beta" else 7)),
         ]
 
-    if failure := counterexample(test, concentrations(), settings, settings.pick(3, 20, 400)):
-        return Evidence("property", False, failure)
-    summary = (
-        f"At {len(worst) - 1} inputs with concentrations from {_RANGE[0]:g} to {_RANGE[1]:g}, the "
-        f"parts differ from SciPy's by at most {max(worst):.1g}, with {BOUND:g} allowed."
+    failure = counterexample(test, concentrations(), settings, settings.pick(3, 20, 400))
+    summary = f"The parts differ from SciPy's by at most {max(worst):.1g}, with {BOUND:g} allowed."
+    figures = {"largest_error": max(worst)}
+    return Evidence("property", failure is None, failure or summary, figures=figures).within(
+        f"{len(worst) - 1} inputs with concentrations from {_RANGE[0]:g} to {_RANGE[1]:g}, in "
+        "float64; values only",
+        "SciPy's incomplete gamma and beta functions are within that bound there.",
     )
-    return Evidence("property", True, summary, figures={"largest_error": max(worst)})
 
 
 def _register(model: Model) -> None:
@@ -99,7 +100,8 @@ def _register(model: Model) -> None:
     )
     def check(settings: Settings) -> Iterator[Evidence]:
         estimates = (e for trial in monte_carlo.trials(model, settings) for e in _estimates(trial))
-        yield monte_carlo.compare(estimates, "Against NumPy's samplers")
+        scope = monte_carlo.examples_of(model)
+        yield monte_carlo.compare(estimates, "Against NumPy's samplers", scope)
         yield _within_bound(model, settings)
 
 

@@ -184,13 +184,14 @@ def dimensions(settings: Settings) -> Iterator[Evidence]:
                 raise AssertionError(f"The {name} is off by {size:.3g} eps at {case}")
 
     sizes, examples = settings.pick(((4,), 3), ((16, 3, 8), 16), (range(16, 2, -1), 400))
-    if failure := counterexample(test, _cases(sizes), settings, examples):
-        yield Evidence("property", False, failure)
-        return
+    failure = counterexample(test, _cases(sizes), settings, examples)
     summary = (
-        f"At {examples} inputs with D up to {max(sizes)}, in float32 and float64, values and "
-        "gradients in random inputs meet the accuracy contract against mpmath, with errors up to "
-        f"{worst['value']:.2g} and {worst['slope']:.2g} eps. The scales come from the library."
+        "Values and gradients in random inputs meet the accuracy contract against mpmath, with "
+        f"errors up to {worst['value']:.2g} and {worst['slope']:.2g} eps."
     )
     figures = {"value_error_eps": worst["value"], "slope_error_eps": worst["slope"]}
-    yield Evidence("property", True, summary, figures=figures)
+    yield Evidence("property", failure is None, failure or summary, figures=figures).within(
+        f"{examples} inputs with D up to {max(sizes)}, in float32 and float64",
+        "The matrix formulas are the textbook's, and not derived here.",
+        "The contract's scales, which need few digits, come from the library's own gradients.",
+    )

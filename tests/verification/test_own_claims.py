@@ -1,0 +1,183 @@
+"""`evidential verify FILE.py`, and the checks that it offers for a user's torch functions."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from evidential_math.verification import laws, strategies
+from evidential_math.verification.claim import REGISTRY, Settings
+from evidential_math.verification.functions import closed_form, for_all
+
+import evidential_math as em
+
+QUICK = Settings("quick")
+HEADER = """
+from evidential_math.verification.claim import claim
+from evidential_math.verification.reasoning import numerical
+"""
+
+
+def test_the_guide_s_claims_get_the_verdicts_that_it_says(command, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/guide-claims.md").read_text("utf-8")
+    blocks = re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M)
+    (tmp_path / "re_edl.py").write_text("\n".join(blocks), "utf-8")
+    status, out, _ = command("verify", "re_edl.py", "--quick", "--json", "--out", ".")
+    claims = json.loads(out)["claims"]
+    assert [(claim["id"], claim["verdict"]) for claim in claims] == [
+        ("re-edl.flat", "holds"),
+        ("re-edl.proof", "holds"),
+        ("textbook.right", "holds"),
+        ("textbook.accurate", "refuted"),
+    ]
+    assert status == 0
+    assert claims[0]["evidence"][1]["summary"].split(" c = ")[0] in guide
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "re_edl.py" in page
+    assert "Jürgens" not in page
+
+
+def test_only_the_file_s_claims_run_and_its_text_stays_text(command, tmp_path):
+    (tmp_path / "sibling_of_mine.py").write_text("TEXT = '<script>[bold]x'")
+    source = f"""{HEADER}
+import evidential_math as em
+from evidential_math.verification.claims.library import polynomials
+from evidential_math.verification.functions import for_all
+from sibling_of_mine import TEXT
+print("loading")
+
+@claim("laws.gamma", TEXT, TEXT)
+def an_id_of_ours(settings):
+    print("running")
+    yield numerical(True, TEXT)
+
+@claim(TEXT, "", "")
+def false(settings):
+    yield for_all("α < 2", em.Gamma, lambda q: q.concentration < 2, settings)
+"""
+    (tmp_path / "my file.py").write_text(source, "utf-8")
+    status, out, err = command("verify", "my file.py", "--json", "--out", ".")
+    verdicts = {claim["id"]: claim["verdict"] for claim in json.loads(out)["claims"]}
+    assert (status, verdicts) == (1, {"laws.gamma": "holds", "<script>[bold]x": "refuted"})
+    assert "rate = 1.0. Repeat with: evidential verify 'my file.py' --seed 0" in err
+    assert "<script>" not in (tmp_path / "report.html").read_text("utf-8")
+    assert REGISTRY["laws.gamma"].place == "The library"
+    assert command("verify", "my file.py", "--list")[1] == "laws.gamma\n<script>[bold]x\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (None, "there is no file mine.py"),
+        ("def f(:", "SyntaxError"),
+        ("\nraise ValueError('two\\nlines')", "mine.py, line 2, raised ValueError: two lines"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("x = 1", "has no claim"),
+        (HEADER + "claim('a', '', '')(list)\n" * 2, "already a claim 'a'"),
+        (HEADER + "claim('a', '', '', expected='true')(list)", "expects 'true'"),
+    ],
+)
+def test_a_file_that_does_not_load_gets_one_line(command, tmp_path, source, words):
+    if source is not None:
+        (tmp_path / "mine.py").write_text(source)
+    status, out, err = command("verify", "mine.py")
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert words in err
+
+
+@pytest.mark.parametrize(
+    ("id", "body", "words"),
+    [
+        ("a", "pass", "must yield its evidence"),
+        ("a", "yield True", "must yield Evidence, got bool"),
+        ("a", "raise SystemExit", "SystemExit"),
+        ("a", "return []", "no evidence"),
+        ("theorem-1", "yield numerical(True, '')", "needs a control"),
+    ],
+)
+def test_an_inconclusive_claim_says_why(command, tmp_path, id, body, words):
+    (tmp_path / "mine.py").write_text(f"{HEADER}@claim({id!r}, '', '')\ndef f(_):\n    {body}")
+    status, out, _ = command("verify", "mine.py")
+    assert status == 1
+    assert words in out
+
+
+@pytest.mark.parametrize(
+    "family", [em.Dirichlet, em.Beta, em.Gamma, em.NormalInverseGamma, em.NormalInverseWishart]
+)
+def test_for_all_draws_members_and_targets_of_every_family(family):
+    subject = laws.Subject(family, positive=strategies.positive(0.1, 100))
+
+    def jensen(q, y):
+        return -q.expected_log_likelihood(y) > -q.predictive().log_prob(y)
+
+    with em.kernels.use_backend("torch"):
+        assert for_all("Jensen", subject, jensen, QUICK).holds
+
+
+def test_for_all_reaches_the_ends_of_the_range_and_shrinks():
+    found = for_all("It", em.Dirichlet, lambda q: q.concentration < 1e10, Settings())
+    assert found.holds is False
+    assert sorted(json.loads(re.search(r"\[.*\]", found.summary)[0])) == [1, 1e10]
+
+
+@pytest.mark.parametrize("result", [None, 1.0, torch.ones(0, dtype=torch.bool)])
+def test_for_all_refuses_what_could_not_be_false(result):
+    with pytest.raises(TypeError, match="must return a bool"):
+        for_all("It", em.Gamma, lambda q: result, QUICK)
+
+
+def entropy(q):
+    a = q.concentration
+    return a - q.rate.log() + a.lgamma() + (1 - a) * a.digamma()
+
+
+def outer_nll(q, y):
+    squares = q.alpha / q.beta * (y - q.gamma) ** 2 + 1 / q.nu
+    return 0.5 * math.log(2 * math.pi) + (squares + q.beta.log() - q.alpha.digamma()) / 2
+
+
+def inner_nll(q, y):
+    return -q.mean[torch.arange(len(y)), y].log()
+
+
+@pytest.mark.parametrize(
+    ("function", "family", "quantity", "proof", "sampled"),
+    [
+        (entropy, em.Gamma, "entropy", True, True),
+        (outer_nll, em.NormalInverseGamma, "outer-nll", True, True),
+        (inner_nll, em.Dirichlet, "inner-nll", True, True),
+        (lambda q: entropy(q) + 0.1, em.Gamma, "entropy", False, False),
+        (lambda q: entropy(q) + 1e-9, em.Gamma, "entropy", False, True),
+        (lambda q: entropy(q) + (q.rate - q.rate.detach() * 1), em.Gamma, "entropy", False, True),
+        (lambda q: entropy(q) + 0 * q.rate.atan(), em.Gamma, "entropy", None, True),
+        (
+            lambda q: entropy(q) + (7 * q.rate / q.rate).log() - math.log(7),
+            em.Gamma,
+            "entropy",
+            None,
+            True,
+        ),
+    ],
+)
+def test_a_hand_written_closed_form(function, family, quantity, proof, sampled, monkeypatch):
+    monkeypatch.setattr("evidential_math.verification.numerics.search.SHRINKING_SECONDS", 0)
+    routes = closed_form(function, family, quantity, QUICK)
+    assert (routes.proof.holds, routes.monte_carlo.holds) == (proof, sampled)
+    assert proof is not False or routes.accuracy.holds is False
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((entropy, em.Gamma, "enthalpy"), "one of .*'entropy'"),
+        ((entropy, "gamma", "entropy"), "such as em.Gamma"),
+        ((entropy, em.Gamma, "posterior"), "2 numbers"),
+        ((lambda q: entropy(q).sum(), em.Gamma, "entropy"), "batch shape"),
+    ],
+)
+def test_closed_form_names_bad_input(arguments, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        closed_form(*arguments, QUICK)

@@ -1,0 +1,43 @@
+"""How the claims are spread over the cores, and how their verdicts are printed."""
+
+import os
+import sys
+
+import joblib
+import pytest
+from evidential_math.verification import commands, pool, runner
+from evidential_math.verification.claim import Evidence, Settings
+from evidential_math.verification.claims import all_claims
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="other systems use joblib's pool")
+IDS = list(map(str, range(24)))
+
+
+@forks
+def test_each_task_runs_once_in_a_worker(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 3)
+    found = list(pool.spread(lambda id, _: (id, os.getpid()), IDS, Settings()))
+    assert sorted(id for id, _ in found) == sorted(IDS)
+    assert len({process for _, process in found} - {os.getpid()}) == 3
+
+
+@forks
+@pytest.mark.parametrize(
+    ("trouble", "words"), [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: os._exit(1), "has ended")]
+)
+def test_a_worker_s_failure_names_its_task(monkeypatch, trouble, words):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    with pytest.raises(RuntimeError, match=f"(?s)the work on 5 failed.*{words}"):
+        list(pool.spread(lambda id, _: id == "5" and trouble(), IDS, Settings()))
+
+
+def test_the_library_s_claims_are_shown_by_group_but_for_a_failure():
+    claims, failing = all_claims(), "closed-form.gamma.kl"
+    finished = [runner.Result(c, [Evidence("proof", c.id != failing, "")], 0) for c in claims]
+    shown = [str(cell) for cell in commands._verdicts(finished, grouped=True).columns[0].cells]
+    paper = [claim.id for claim in claims if claim.place != "The library"]
+    assert shown[: len(paper)] == paper
+    assert failing in shown
+    assert len(shown) < len(paper) + 15
+    counts = [int(row.split("(")[1].split()[0]) if "(" in row else 1 for row in shown]
+    assert sum(counts) == len(claims)

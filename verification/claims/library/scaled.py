@@ -1,0 +1,177 @@
+"""Numbers with a separate exponent, which a saturated head gives and the other proofs never do."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+import torch
+from mpmath import mp
+from torch import Tensor
+
+from evidential_math.special import scaled
+from evidential_math.special.scaled import Scaled
+
+from ...claim import Evidence, Settings, claim
+from ...derivation.algebra import Expr
+from ...derivation.model import Values
+from ...numerics.contract import DTYPES
+from ...proof import symbolic
+from ...proof.execution import Branches, SymbolicExecution
+from ...reasoning import numerical
+
+_ROWS = 256
+
+
+class Operation(NamedTuple):
+    """An operation on `Scaled` numbers, and what it must equal.
+
+    Attributes:
+        operands: A letter for each: r for a real number, p for a positive one, and k for three
+            non-negative ones on a class axis. In upper case it has no exponent.
+        call: The library's.
+        exact: Its components, from a function that evaluates at the witness, and the operands.
+    """
+
+    operands: str
+    call: Callable[..., Any]
+    exact: Callable[..., list[Expr]]
+
+
+def _same(operands: str, function: Callable[..., Any]) -> Operation:
+    return Operation(operands, function, lambda _, *x: [function(*x)])
+
+
+def _log1p(at: Callable[[Expr], Any], x: Expr) -> list[Expr]:
+    return [sp.log(x) if at(x) > 1e20 else x if at(x) < 1e-20 else sp.log(1 + x)]
+
+
+OPERATIONS = {
+    **{f"value, {x}": Operation(x, lambda x: x.value, lambda _, x: [x]) for x in "rR"},
+    **{f"log, {x}": Operation(x, Scaled.log, lambda _, x: [sp.log(x)]) for x in "pP"},
+    **{f"log1p, {x}": Operation(x, Scaled.log1p, _log1p) for x in "pP"},
+    "sqrt": Operation("p", Scaled.sqrt, lambda _, x: [sp.sqrt(x)]),
+    "−x": _same("r", lambda x: -x),
+    **{f"x·y, {kinds}": _same(kinds, lambda x, y: 2 * x * y) for kinds in ("rr", "rR", "Rr")},
+    **{f"x/y, {kinds}": _same(kinds, lambda x, y: x / y) for kinds in ("rp", "rP", "Rp")},
+    **{f"x − y, {kinds}": _same(kinds, lambda x, y: x - y) for kinds in ("rr", "rR", "Rr", "RR")},
+    "3/x": _same("p", lambda x: 3 / x),
+    "3 + x": _same("r", lambda x: 3 + x),
+    "0 + x": _same("r", lambda x: 0 + x),
+    "number + x": Operation("r", lambda x: Scaled(3.0) + (Scaled(0.0) + x), lambda _, x: [3 + x]),
+    "where": Operation(
+        "rR",
+        lambda x, y: scaled.where(y.mantissa > 0, x, y),
+        lambda at, x, y: [x if at(y) > 0 else y],
+    ),
+    "class_sum": Operation("k", scaled.class_sum, lambda _, *x: [sum(x)]),
+    **{
+        f"sum_of_others, {x}": Operation(
+            x, scaled.sum_of_others, lambda _, *x: [sum(x) - k for k in x]
+        )
+        for x in "kK"
+    },
+    "over": Operation("p", lambda x: scaled.over(3.0, x), lambda _, x: [3 / x]),
+    "over_excess": Operation("rp", scaled.over_excess, lambda _, x, y: [x / y]),
+    "root_over_excess": Operation("pp", scaled.root_over_excess, lambda _, x, y: [sp.sqrt(x / y)]),
+}
+
+
+def _draw(letter: str, rng: np.random.Generator) -> list[Tensor]:
+    """A mantissa, and perhaps an exponent. Exponents are close to each other, or far apart."""
+    shape = _ROWS, 3 if letter in "kK" else 1
+    signs = {"r": [-1, 0, 1], "p": [1], "k": [0, 1, 1]}[letter.lower()]
+    mantissa = rng.choice(signs, shape) * rng.uniform(0.5, 2, shape)
+    exponent = rng.uniform(-1, 1, shape) * rng.choice([1, 80], (_ROWS, 1))
+    return [torch.tensor(x) for x in (mantissa, exponent)[: 1 + letter.islower()]]
+
+
+def _differences(
+    name: str, operation: Operation, row: list[list[Tensor]]
+) -> Iterator[tuple[str, Expr, Values]]:
+    """The value and the gradients less the exact ones, on the branches of one row.
+
+    An exponent is ln u for a symbol u, which makes every result a rational function.
+    """
+    execution, point, numbers = SymbolicExecution(), {}, []
+    leaves: list[tuple[Tensor, int, Expr, Expr]] = []  # an entry, its symbol s, and ds/d(entry)
+    for i, parts in enumerate(row):
+        values = [sp.S.One] * parts[0].numel()
+        for letter, part in zip("mu", parts, strict=False):
+            entries = []
+            for k, x in enumerate(part.requires_grad_().flatten().tolist()):
+                size = sp.Symbol(f"{letter}_{i}{k}", positive=True)
+                point[size] = np.exp(x) if letter == "u" else abs(x) or 1.0
+                factor = size if letter == "u" else int(np.sign(x)) * size
+                entries.append(sp.log(size) if letter == "u" else factor)
+                values[k] *= factor
+                if x != 0:  # a zero mantissa has a branch of its own
+                    leaves.append((part, k, size, size if letter == "u" else factor / size))
+            execution.write(part, np.reshape(entries, part.shape))
+        numbers += values
+
+    exact = operation.exact(lambda x: x.xreplace(point), *numbers)
+    with execution.following():
+        result = operation.call(*(Scaled(*parts) for parts in row))
+        result = result if isinstance(result, Scaled) else Scaled(result)
+        whole = result.mantissa * (1 if result.exponent is None else result.exponent.exp())
+        inputs = [part for parts in row for part in parts]
+        slopes = torch.autograd.grad(whole[0, 0], inputs, materialize_grads=True)
+    for found, expected in zip(execution.read(whole).flat, exact, strict=True):
+        yield name, found - expected, point
+    by_input = {
+        id(x): execution.read(slope).flatten() for x, slope in zip(inputs, slopes, strict=True)
+    }
+    for part, k, size, rate in leaves:
+        yield f"the gradient of {name}", by_input[id(part)][k] - rate * exact[0].diff(size), point
+
+
+def _proof(settings: Settings) -> Evidence:
+    rng, pairs = settings.generator(), list[symbolic.Difference]()
+    for name, operation in OPERATIONS.items():
+        operands = [_draw(letter, rng) for letter in operation.operands]
+        with Branches(_ROWS, each_class=True) as branches:
+            operation.call(*(Scaled(*parts) for parts in operands))
+        for i in branches.cover():
+            row = [[x[i : i + 1].clone() for x in parts] for parts in operands]
+            pairs += _differences(name, operation, row)
+    subject = "Each operation and its gradient, on symbols, against that on m·exp(e)"
+    return symbolic.compare(pairs, subject).within(
+        f"every branch that {_ROWS} random operands take, with zero mantissas and with exponents "
+        "up to ±80; three classes",
+        "`log1p` is meant to give ln x above 1e20 and x below 1e-20, which are ln(1 + x) to 1e-20.",
+    )
+
+
+def _ends_of_the_range(settings: Settings) -> Evidence:
+    """Where exp(e) is out of range, and m·exp(e) may or may not be."""
+    rng, worst = settings.generator(), 0.0
+    for dtype in DTYPES:
+        limits = torch.finfo(dtype)
+        reach = float(np.log(limits.max))
+        mantissas = rng.choice([0, 1, 1, 1], _ROWS) * np.exp(rng.uniform(-0.9, 0.9, _ROWS) * reach)
+        m, e = torch.tensor(np.array([mantissas, rng.uniform(-3, 3, _ROWS) * reach]), dtype=dtype)
+        found = Scaled(m.to(settings.device), e.to(settings.device)).value.tolist()
+        with mp.workdps(30):
+            for ours, mantissa, exponent in zip(found, m.tolist(), e.tolist(), strict=True):
+                exact = mantissa * mp.exp(exponent)
+                if not (exact > limits.max and ours == np.inf):
+                    error = abs(ours - exact) / max(limits.eps * exact, limits.tiny)
+                    worst = float(np.max([worst, float(error)]))
+    summary = (
+        f"`value` is within {worst:.2g} eps of mpmath's, with 4 allowed, or else overflows too."
+    )
+    return numerical(worst <= 4, summary, error_eps=worst).within(
+        f"{_ROWS} numbers in each of float32 and float64, with exponents up to three times the "
+        "logarithm of the largest number"
+    )
+
+
+@claim(
+    "closed-form.exponents",
+    "The library",
+    "A number held as a mantissa m and an exponent e behaves as m·exp(e) in every operation.",
+)
+def exponents(settings: Settings) -> Iterator[Evidence]:
+    yield _proof(settings)
+    yield _ends_of_the_range(settings)
