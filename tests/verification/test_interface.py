@@ -136,7 +136,6 @@ def test_an_error_in_any_public_name_is_caught(family):
                     missed.append((source.label, name, alter.__name__, result.evidence))
     assert not missed
     assert caught > 100
-    print(caught)
 
 
 def refuses(source, name):

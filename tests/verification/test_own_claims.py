@@ -152,6 +152,13 @@ def inner_nll(q, y):
         (lambda q: entropy(q) + 0.1, em.Gamma, "entropy", False, False),
         (lambda q: entropy(q) + 1e-9, em.Gamma, "entropy", False, True),
         (lambda q: entropy(q) + (q.rate - q.rate.detach() * 1), em.Gamma, "entropy", False, True),
+        (
+            lambda q: entropy(q) + (q.rate.clamp(min=0.12) - q.rate),
+            em.Gamma,
+            "entropy",
+            False,
+            True,
+        ),
         (lambda q: entropy(q) + 0 * q.rate.atan(), em.Gamma, "entropy", None, True),
         (
             lambda q: entropy(q) + (7 * q.rate / q.rate).log() - math.log(7),

@@ -44,7 +44,7 @@ def compare(estimates: Iterable[tuple[Array, float]], subject: str, scope: str =
     )
     figures = {"comparisons": len(scores), "worst_z": worst, "detectable_error": detectable.max()}
     found = Evidence("monte-carlo", worst <= THRESHOLD, summary, figures=figures)
-    return found.within(scope, "Each mean is Gaussian, as far as the false-alarm rate goes.")
+    return found.within(scope, "each mean is Gaussian, as far as the false-alarm rate goes")
 
 
 def trials(model: Model, settings: Settings) -> Iterable[Trial]:

@@ -328,7 +328,7 @@ class _Fitted(torch.autograd.Function):
 
 
 class Branches(TorchDispatchMode):
-    """Records which way each `where` goes, for each row of a batch, or for each of its classes."""
+    """Records which way each `where`, `abs` and clamp goes, for each row or each class in it."""
 
     def __init__(self, rows: int, each_class: bool = False) -> None:
         super().__init__()
@@ -336,10 +336,16 @@ class Branches(TorchDispatchMode):
         self._conditions: list[Tensor] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.where.self and args[0].shape[:1] == (self._rows,):
-            condition = args[0].reshape(self._rows, -1)
+        result, name = func(*args, **(kwargs or {})), func.overloadpacket.__name__
+        branches = name in ("where", "abs", *_SELECTIONS) and isinstance(result, Tensor)
+        if (
+            branches
+            and args[0].shape[:1] == (self._rows,)
+            and (name == "where" or result.shape == args[0].shape)
+        ):
+            condition = (args[0] if name == "where" else result == args[0]).reshape(self._rows, -1)
             self._conditions += condition.split(1, 1) if self._each_class else [condition]
-        return func(*args, **(kwargs or {}))
+        return result
 
     def cover(self) -> list[int]:
         """A few rows that between them take every branch that any row takes."""

@@ -19,14 +19,15 @@ from ..derivation.quantities import Quantity, strength
 from ..numerics.contract import as_tensors
 from ..numerics.oracle import compile_exact, derivation, digits_for
 from .execution import Branches, SymbolicExecution, Unsupported
+from .notation import latex
 
 _DIGITS = 50
 _ROUNDING = 1e-13  # a smaller difference may be that of a constant in floating point
 _CONVENTIONS = (
-    "Each logarithm is of a positive number, and so equals ln|·|. A float such as ln 2π stands for "
-    "the number that it rounds."
+    "each logarithm is of a positive number",
+    "a float such as ln 2π stands for the number that it rounds",
 )
-POLYNOMIALS = "The fitted polynomials are exact; `closed-form.polynomials` bounds their error."
+POLYNOMIALS = "the fitted polynomials are exact, whose error `closed-form.polynomials` bounds"
 
 Difference = tuple[str, Expr, Values]  # its name, and a point on its branches
 
@@ -110,7 +111,7 @@ def compare(pairs: Sequence[Difference], subject: str, formula: str = "") -> Evi
         )
     summary = f"{subject}: {doubt or f'all {len(pairs)} differences reduce to zero'}."
     holds = None if doubt else True
-    return Evidence("proof", holds, summary, formula=formula, assumptions=(_CONVENTIONS,))
+    return Evidence("proof", holds, summary, formula=formula, assumptions=_CONVENTIONS)
 
 
 @functools.cache
@@ -170,9 +171,8 @@ def check(quantity: Quantity, models: Sequence[Model], settings: Settings) -> Ev
                 ]
     pairs += map(divided_difference, sorted(sloped))
     sizes = "".join(f"{size}; " for size in dict.fromkeys(m.size for m in models) if size)
-    shown = r",\quad ".join(sp.latex(e, ln_notation=True) for e in derivation(quantity, models[0]))
-    return compare(pairs, subject, shown).within(
-        f"{sizes}all real inputs on the branches of `where` that 512 random ones take, in "
+    return compare(pairs, subject, latex(*derivation(quantity, models[0]))).within(
+        f"{sizes}all real inputs on the branches that 512 random ones of ordinary size take, in "
         f"{points} combination{'s' * (points > 1)}",
         *[POLYNOMIALS] * bool(fitted),
     )

@@ -78,7 +78,7 @@ def coverage(settings: Settings) -> Iterator[Evidence]:
         found = wrong[0] if wrong else f"all {len(LEVELS)} levels are met"
         return Evidence("numerical", not wrong, f"{summary}{found}.").within(
             f"one set of {rows} rows for each family, at the levels {', '.join(map(str, LEVELS))}",
-            "The rows are exchangeable, so that each is equally likely to be the new one.",
+            "the rows are exchangeable, so that each is equally likely to be the new one",
         )
 
     yield check("The ⌈(n + 1)ℓ⌉-th nonconformity", lambda level: level)

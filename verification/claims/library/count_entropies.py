@@ -86,7 +86,7 @@ def _against_sums(quantity: Quantity, settings: Settings) -> Evidence:
     )
     return Evidence("high-precision", library < 1e-14 and oracle < 1e-18, summary).within(
         f"(α, β) = {' and '.join(map(str, _MODERATE[: len(errors)]))}, in float64",
-        "The counts from 90 on add nothing at these points.",
+        "the counts from 90 on add nothing at these points",
     )
 
 
@@ -119,7 +119,7 @@ def _within_bound(quantity: Quantity, settings: Settings) -> Evidence:
     figures = {"inputs": len(points), "value_error_eps": max(worst)}
     return Evidence("property", failure is None, failure or summary, figures=figures).within(
         f"{len(points)} inputs from 1e-8 to 1e12, in float32 and float64, on every back end",
-        "The oracle, Malmstén's integral, is as accurate there as at the moderate points.",
+        "the oracle, Malmstén's integral, is as accurate there as at the moderate points",
     )
 
 

@@ -134,7 +134,7 @@ def _search(model: Model, fit: Fit, settings: Settings) -> Evidence:
     holds = failure is None if failure or count else None
     return Evidence("property", holds, failure or summary, figures=figures).within(
         f"{count} sets of 2 to 6 samples from the contract's whole range, in float32 and float64",
-        "The log-likelihood of an exponential family is concave, so the root is the maximum.",
+        "the log-likelihood of an exponential family is concave, so the root is the maximum",
     )
 
 

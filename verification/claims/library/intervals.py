@@ -28,6 +28,7 @@ from ...numerics.exact_tails import DIGITS
 from ...numerics.oracle import compile_exact
 from ...proof import symbolic
 from ...proof.execution import SymbolicExecution
+from ...proof.notation import latex
 from . import cdf_bounds
 from .cdf_bounds import leaves
 
@@ -121,11 +122,11 @@ def _derived(law: ScalarLaw, settings: Settings) -> Evidence:
         slope = simplest(w.diff(x)) / (2 if law.width else 1)
         pairs.append(("the slope of the cdf", density + sp.log(slope) - exact, point))
     subject += " density (the cdf up to its call of the incomplete beta function)"
-    return symbolic.compare(pairs, subject, sp.latex(normalise(exact), ln_notation=True)).within(
+    return symbolic.compare(pairs, subject, latex(normalise(exact))).within(
         scope,
         symbolic.POLYNOMIALS,
-        "The incomplete beta function is right, and the cdf has the right limits; the searches "
-        "below check both numerically.",
+        "the incomplete beta function is right and the cdf has the right limits, both of which "
+        "the searches below check numerically",
     )
 
 

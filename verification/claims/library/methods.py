@@ -292,7 +292,7 @@ def _at_ordinary_inputs(quantity: Quantity, model: Model, settings: Settings) ->
     return Evidence("numerical", np.max(errors) < 1e-11, summary).within(
         f"{points} random inputs of ordinary size{f' at {model.size}' * bool(model.size)}, in "
         "float64, on the torch back end, with the weights in the formula",
-        "The formula is the published objective; nothing here reads the publication.",
+        "the formula is the published objective, as nothing here reads the publication",
     )
 
 

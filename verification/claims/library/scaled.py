@@ -139,7 +139,7 @@ def _proof(settings: Settings) -> Evidence:
     return symbolic.compare(pairs, subject).within(
         f"every branch that {_ROWS} random operands take, with zero mantissas and with exponents "
         "up to ±80; three classes",
-        "`log1p` is meant to give ln x above 1e20 and x below 1e-20, which are ln(1 + x) to 1e-20.",
+        "`log1p` is meant to give ln x above 1e20 and x below 1e-20, which are ln(1 + x) to 1e-20",
     )
 
 

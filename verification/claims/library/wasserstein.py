@@ -86,7 +86,7 @@ def _within_bound(model: Model, settings: Settings) -> Evidence:
     return Evidence("property", failure is None, failure or summary, figures=figures).within(
         f"{len(worst) - 1} inputs with concentrations from {_RANGE[0]:g} to {_RANGE[1]:g}, in "
         "float64; values only",
-        "SciPy's incomplete gamma and beta functions are within that bound there.",
+        "SciPy's incomplete gamma and beta functions are within that bound there",
     )
 
 

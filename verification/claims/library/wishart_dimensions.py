@@ -192,6 +192,6 @@ def dimensions(settings: Settings) -> Iterator[Evidence]:
     figures = {"value_error_eps": worst["value"], "slope_error_eps": worst["slope"]}
     yield Evidence("property", failure is None, failure or summary, figures=figures).within(
         f"{examples} inputs with D up to {max(sizes)}, in float32 and float64",
-        "The matrix formulas are the textbook's, and not derived here.",
-        "The contract's scales, which need few digits, come from the library's own gradients.",
+        "the matrix formulas are the textbook's, and not derived here",
+        "the contract's scales, which need few digits, come from the library's own gradients",
     )
