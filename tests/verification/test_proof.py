@@ -19,6 +19,7 @@ x, y = sp.symbols("x y", positive=True)
         sp.trigamma(x) - sp.trigamma(x + 1) - 1 / x**2,
         sp.log(1 + y / (2 * x)) + sp.log(6 * x) - sp.log(6 * x + 3 * y),
         (x**2 - y**2) / (x - y) - x - y,
+        (x + y) / sp.sqrt(x + y) ** 3 - 1 / (1 + sp.sqrt(x + y)) - 1 / (x + y + sp.sqrt(x + y)),
     ],
 )
 def test_identities_reduce_to_zero_and_near_misses_do_not(zero):

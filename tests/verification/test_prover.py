@@ -32,6 +32,7 @@ RULES = [
     lambda u, v: sp.log(u**v) - v * sp.log(u),
     lambda u, v: sp.exp(sp.log(sp.expand(u**2)) / 2) - u,
     lambda u, v: sp.sqrt(sp.expand(u * v**2)) - v * sp.sqrt(u),
+    lambda u, v: (sp.sqrt(u) + sp.sqrt(v)) ** 2 - u - v - 2 * sp.sqrt(sp.expand(u * v)),
     lambda u, v: sp.Abs(u + v) - u - v,
     lambda u, v: sp.loggamma(u + 1) - sp.loggamma(u) - sp.log(u**2) / 2,
     lambda u, v: sp.log(sp.gamma(u + 2)) - sp.loggamma(u + 1) - sp.log(u + 1),

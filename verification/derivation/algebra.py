@@ -216,4 +216,20 @@ def derivative(expr: Expr, x: Expr) -> Expr:
 def is_zero(expr: Expr, signs: SignFinder = None) -> bool:
     """Whether the expression reduces to exactly zero."""
     expr = normalise(sp.sympify(expr), signs)
-    return not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo) and not _fraction(expr)[0].numerator
+    return not expr.has(sp.nan, sp.zoo, sp.oo, -sp.oo) and _vanishes(expr)
+
+
+def _vanishes(expr: Expr) -> bool:
+    """Whether the numerator is zero, once (√b)² = b has brought it to the form A + B·√b."""
+    (numerator, _), terms = _fraction(expr)
+    factors = [terms.get(symbol, symbol) for symbol in numerator.ring.symbols]
+    roots = [x for x in factors if x.is_Pow and x.exp.is_Rational and x.exp.q == 2]
+    if not numerator or not roots:
+        return not numerator
+    base, parts = roots[0].base, [[sp.S.Zero], [sp.S.Zero]]
+    halves = [x.exp.p if x in roots and x.base == base else 0 for x in factors]
+    for powers, coefficient in numerator.terms():
+        whole, odd = divmod(sum(n * half for n, half in zip(powers, halves, strict=True)), 2)
+        others = [x**n for x, n, half in zip(factors, powers, halves, strict=True) if not half]
+        parts[odd].append(sp.Mul(sp.QQ.to_sympy(coefficient), base**whole, *others))
+    return all(_vanishes(sp.Add(*part)) for part in parts)
