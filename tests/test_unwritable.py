@@ -63,7 +63,7 @@ def _in_an_open_folder(tmp_path, monkeypatch):
 AUDIT = "audit", "t.csv", "--target", "y"
 COMMANDS = {
     "verify": (["verify", "appendix-f"], "verification.runner.run"),
-    "accuracy": (["accuracy"], "verification.runner.spread"),
+    "accuracy": (["accuracy"], "verification.commands.spread"),
     "bench": (["bench"], "experiments.benchmarks.run.Run.cases"),
     "audit-loss": (["audit-loss", "a.py:b", "--family", "nig"], "audit.loss.command.examine"),
     "audit": (AUDIT, "audit.table.audit"),
