@@ -7,7 +7,9 @@ from torch import Tensor
 
 from . import _checks
 from ._devices import convertible, placed
+from ._memory import require_dense
 from .families.base import Family
+from .families.closed_form import may_stay_half
 from .kernels import chores
 from .kernels.evaluate import Ignoring, Weight
 
@@ -22,16 +24,21 @@ def weigh(
     class_weight: Any = None,
     mask: Any = None,
     ignore_index: int | None = None,
+    half: bool = False,
 ) -> tuple[Tensor, Weight]:
     """The encoded targets, and the factor of each element's loss (None if all are 1).
 
     The factor is a tensor only if there is a mask or a weight. A dropped element then has the
     factor 0 and a harmless target. The other forms cost a kernel no launch; see `spelled_out`.
+    With ``half``, targets that a kernel reads as they are may stay in half precision.
     """
     require_family(q)
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
-    y = q._as_target(y)
+    if half and isinstance(y, Tensor) and q._elementwise and not q._classes and may_stay_half(y):
+        require_dense("y", y)
+    else:
+        y = q._as_target(y)
     shape = _elements(q, y)
     ignored = ignore_index if _may_occur(ignore_index, q, y) else None
 
@@ -40,7 +47,7 @@ def weigh(
         if q._validate_args:
             q._check_target(y)
         return q._encode(y), 1 / max(shape.numel(), 1) if reduction == "mean" else None
-    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    dtype = result_dtype(q, y)
     if plain and ignored is not None and abs(ignored) < _EXACT_LABELS:
         if q._validate_args:
             q._check_target(y.masked_fill(y == ignored, 0))
@@ -74,11 +81,16 @@ def spelled_out(q: Family, y: Tensor, weight: Weight) -> tuple[Tensor, Tensor | 
     """The results of `weigh` for code that is no kernel: harmless targets, and a tensor."""
     if weight is None or isinstance(weight, Tensor):
         return y, weight
-    dtype = torch.promote_types(q._like().dtype, y.dtype)
+    dtype = result_dtype(q, y)
     if not isinstance(weight, Ignoring):
         return y, y.new_full((), weight, dtype=dtype)
     ignored = y == weight.label
     return y.masked_fill(ignored, 0), torch.where(ignored, 0.0, weight.others).to(dtype)
+
+
+def result_dtype(q: Family, y: Tensor) -> torch.dtype:
+    dtype = torch.promote_types(q._as_held().dtype, y.dtype)
+    return torch.promote_types(dtype, torch.float32) if q._elementwise else dtype
 
 
 def require_family(q: Any) -> None:

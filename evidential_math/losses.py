@@ -3,13 +3,12 @@
 import math
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from . import _checks
 from ._devices import placed
 from ._memory import require_dense
-from ._weighting import require_family, spelled_out, weigh
+from ._weighting import require_family, result_dtype, spelled_out, weigh
 from .families.base import Base, Family, Position
 
 __all__ = ["inner_loss", "outer_loss"]
@@ -111,8 +110,8 @@ def _loss(
     if base not in ("nll", "squared"):
         raise ValueError(f"base must be 'nll' or 'squared', got {base!r}")
     require_family(q)
-    with _checks.together(q._like()):
-        y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+    with _checks.together(q._as_held()):
+        y, weight = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index, True)
         strength = _strength(q, y, entropy_weight)
     if not q._elementwise:
         y, weight = spelled_out(q, y, weight)
@@ -130,5 +129,4 @@ def _strength(q: Family, y: Tensor, entropy_weight: float | Tensor) -> float | T
         raise ValueError(f"entropy_weight must be a scalar, got shape {list(entropy_weight.shape)}")
     if q._validate_args:
         _checks.require_finite("entropy_weight", entropy_weight)
-    like = q._like()
-    return placed(entropy_weight, like.device, torch.promote_types(like.dtype, y.dtype))
+    return placed(entropy_weight, q._as_held().device, result_dtype(q, y))

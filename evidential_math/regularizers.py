@@ -277,11 +277,13 @@ def _require_labels(y: Tensor) -> None:
 
 def _require_evidence(q: Any, name: str, strictly: bool = False) -> None:
     """A term that reads a parameter less 1 as evidence needs that not to be negative."""
-    raw, link = q._operands()[2 if name == "alpha" else 0]
+    held = q._held[2:3] if name == "alpha" else q._held
+    link = held[0].link
     wanted = "above 1" if strictly else "at least 1"
     if link != "identity" and (bound := lower_bound_of(link)) < 1:
         raise ValueError(f"{name} must be {wanted}, got a head with lower_bound={bound:g}")
     if q._validate_args and link == "identity":
+        raw = held[0].raw if len(held) == 1 else q._operands()[0].raw
         _checks.require(name, raw, raw > 1 if strictly else raw >= 1, wanted)
 
 

@@ -129,7 +129,9 @@ def held(name, raw, link):
     zero, alpha = raw.new_zeros(1, 1), Input(raw[1], f"1+{link}" if link == "exp" else link)
     if name == "NIG":
         return em.NormalInverseGamma._from_inputs([Input(zero[0, 0]), x[0], alpha, x[2]])
-    return em.NormalInverseWishart._from_head(zero[0], x[0], alpha, Input(raw[2:], link), zero)
+    return em.NormalInverseWishart._from_head(
+        zero[0], x[0], alpha, Input(raw[2:], link), zero[0, :0]
+    )
 
 
 @pytest.mark.parametrize("name", ["Dirichlet", "Gamma", "NIG", "NIW"])

@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 import matplotlib
+from pages import DOCS, fill, markdown
+
+from evidential_math._reporting import page
 from evidential_math.experiments.benchmarks import peers, plots, reading
 from evidential_math.experiments.benchmarks.cases import CASES, MAIN, MEASURES
 from evidential_math.experiments.benchmarks.entries import memory, spread
 from evidential_math.experiments.benchmarks.race import ratio
 from evidential_math.experiments.benchmarks.settings import BATCHES, CLASSES, DTYPES, LARGE
-from pages import DOCS, fill, markdown
-
-from evidential_math._reporting import page
 
 STORED = DOCS / "benchmarks.json"
 
@@ -86,16 +86,29 @@ def variations(document: dict) -> str:
     return markdown(["", *MAIN], [[label, *cells] for label, cells in rows.items() if any(cells)])
 
 
+def training(document: dict) -> str:
+    entries, words = document["training_steps"], {"ordinary": "squared error, or cross-entropy"}
+    rows = [
+        [words.get(rival, rival), *(spread(e["quartiles"][rival], 1e-3, 2) for e in entries)]
+        for rival in (entries[0]["quartiles"] if entries else ())
+    ]
+    return markdown(["Loss", *(f"{entry['problem']}, ms" for entry in entries)], rows)
+
+
 def ensemble(document: dict) -> str:
     rows = [
-        [name, spread(times, 1e-6, 0), number(ratio(entry["quartiles"], "plain", name), 1)]
+        [
+            entry["problem"],
+            *(spread(entry["quartiles"][name], 1e-6, 0) for name in ("plain", "batched", "fused")),
+            *(number(ratio(entry["quartiles"], "plain", name), 1) for name in ("batched", "fused")),
+        ]
         for entry in document["ensembles"]
-        for name, times in entry["quartiles"].items()
     ]
-    return markdown(["Engine", "µs for a network and a step", "× plain loop"], rows)
+    header = "plain loop, µs", "batched, µs", "fused, µs", "batched, × plain", "fused, × plain"
+    return markdown(["Problem", *header], rows)
 
 
-TABLES = {table.__name__: table for table in (setting, cases, variations, ensemble)}
+TABLES = {table.__name__: table for table in (setting, cases, variations, training, ensemble)}
 
 
 def compact(document: dict) -> str:

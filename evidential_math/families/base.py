@@ -172,6 +172,10 @@ class Family(Batched):
         """A parameter, for its dtype and device."""
         return getattr(self, next(iter(self.arg_constraints)))
 
+    def _as_held(self) -> Tensor:
+        """The same without converting it, so that it may be in half precision."""
+        return self._like()
+
     def _as_target(self, y: Any) -> Tensor:
         """y as a tensor of float32, float64 or int64."""
         if isinstance(y, Tensor):

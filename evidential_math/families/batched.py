@@ -102,6 +102,10 @@ class Batched(Distribution):
         """The same distribution, on the CPU."""
         return _moved(self, ("cpu",), {})
 
+    def _joinable(self, others: Sequence[Self]) -> Self:
+        """In a form that all of these can take, if a family holds its parameters in several."""
+        return self
+
     @property
     def _pytree_leaves(self) -> list[Any]:
         return _flatten(self)[0]
@@ -157,7 +161,7 @@ def _members(distributions: Iterable[B]) -> list[B]:
     if not all(isinstance(q, Batched) and type(q) is type(members[0]) for q in members):
         names = sorted({type(q).__name__ for q in members})
         raise TypeError(f"expected members of one family, or outputs of one head, got {names}")
-    return members
+    return [q._joinable(members) for q in members]  # type: ignore[attr-defined]
 
 
 def _axis(dim: int, axes: int) -> int:

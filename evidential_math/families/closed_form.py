@@ -11,18 +11,32 @@ from torch.distributions import Distribution, constraints, register_kl
 from .. import _checks
 from .._devices import convertible, placed, wide, widest
 from .._memory import require_dense
-from ..kernels.evaluate import Input, Term, Weight, evaluate, evaluate_sum
-from ..special.formula import Formula
+from .._torch_internals import is_transformed
+from ..kernels.evaluate import (
+    Input,
+    Term,
+    Terms,
+    Weight,
+    evaluate,
+    evaluate_sum,
+    runs_as_machine_code,
+)
+from ..special.formula import Adapter, Formula
 from .base import Base, Family, Position
 from .scalar import double
 
 
-def as_parameters(*values: Any) -> list[Tensor]:
-    """Numbers, arrays and tensors as tensors of one dtype, at least float32, on one device."""
+def as_parameters(*values: Any, half: bool = False) -> list[Tensor]:
+    """Numbers, arrays and tensors as tensors of one dtype, at least float32, on one device.
+
+    With ``half``, tensors of one shape stay in half precision if a kernel can read them so.
+    """
     kinds = [isinstance(v, Tensor) and (v.dtype, v.device) for v in values]
-    if kinds[0] and kinds[0][0] in (torch.float32, torch.float64) and kinds[1:] == kinds[:-1]:
-        require_dense("a parameter", *values)
-        return list(values)
+    if kinds[0] and kinds[1:] == kinds[:-1]:
+        usual = kinds[0][0] in (torch.float32, torch.float64)
+        if usual or (half and may_stay_half(*values)):
+            require_dense("a parameter", *values)
+            return list(values)
     values = tuple([convertible(v, "a parameter") for v in values])
     tensors = [torch.as_tensor(v) for v in values if hasattr(v, "dtype")]
     # As in torch, a scalar tensor follows the others.
@@ -38,6 +52,12 @@ def as_parameters(*values: Any) -> list[Tensor]:
     device = devices[0] if devices else tensors[0].device if tensors else torch.empty(0).device
     dtype = widest(device) if double else torch.float32
     return [placed(v, device, dtype) for v in values]
+
+
+def may_stay_half(first: Tensor, *others: Tensor) -> bool:
+    if first.dtype not in (torch.float16, torch.bfloat16):
+        return False
+    return runs_as_machine_code([first, *others]) and all(x.shape == first.shape for x in others)
 
 
 def broadcast(shapes: dict[str, Sequence[int]]) -> torch.Size:
@@ -71,10 +91,12 @@ class ClosedFormFamily(Family):
     arg_constraints: dict[str, constraints.Constraint]
     _formulas: ModuleType
     _parameter_dims: ClassVar[int] = 0  # trailing axes of a parameter that are not batch axes
-    _inputs: tuple[Input, ...]  # in the order of `arg_constraints`
+    _adapter: ClassVar[Adapter | None] = None  # makes `_operands` inside a loss's kernel
+    _held: tuple[Input, ...]  # in the order of `arg_constraints`, and perhaps in half precision
 
     def __init__(self, *parameters: Any, validate_args: bool | None) -> None:
-        pairs = zip(as_parameters(*parameters), self.arg_constraints.values(), strict=True)
+        tensors = as_parameters(*parameters, half=True)
+        pairs = zip(tensors, self.arg_constraints.values(), strict=True)
         inputs = [
             Input(x, None if domain is constraints.real else "identity") for x, domain in pairs
         ]
@@ -112,10 +134,23 @@ class ClosedFormFamily(Family):
             pairs = zip(self.arg_constraints, inputs, strict=True)
             shape = broadcast({name: x.raw.shape for name, x in pairs})
             inputs = [Input(x.raw.expand(shape), x.link) for x in inputs]
-        self._inputs = tuple(inputs)
+        self._held = tuple(inputs)
         batch = len(shape) - self._parameter_dims
         Family.__init__(self, shape[:batch], self._event(shape), validate_args=False)
         self._validate_args = validate_args
+
+    @property
+    def _inputs(self) -> tuple[Input, ...]:
+        """The parameters, in at least float32. Only a loss does without that copy."""
+        held = self._held
+        if held[0].raw.dtype not in (torch.float16, torch.bfloat16):
+            return held
+        if torch.compiler.is_compiling() or is_transformed([held[0].raw]):
+            return tuple([Input(x.raw.float(), x.link) for x in held])
+        # It is kept, so that the parts of a gradient add up before they are rounded.
+        with torch.inference_mode(False), torch.enable_grad():
+            self._held = tuple([Input(x.raw.float(), x.link) for x in held])
+        return self._held
 
     def _event(self, shape: torch.Size) -> torch.Size:
         """The shape of θ, from that of a parameter."""
@@ -147,6 +182,9 @@ class ClosedFormFamily(Family):
     def _like(self) -> Tensor:
         return self._inputs[0].raw
 
+    def _as_held(self) -> Tensor:
+        return self._held[0].raw
+
     def _operands(self) -> tuple[Input, ...]:
         """The parameters as the formulas take them."""
         return self._inputs
@@ -168,7 +206,15 @@ class ClosedFormFamily(Family):
         ]
         if entropy_weight is not None:
             terms.append((-entropy_weight, Term(self._formulas.entropy)))
-        return evaluate_sum(terms, (*self._operands(), Input(y)), weight, total)
+        return self._summed(terms, y, weight, total)
+
+    def _summed(self, terms: Terms, y: Tensor, weight: Weight, total: bool) -> Tensor:
+        """`evaluate_sum` of formulas of the parameters and y."""
+        shared, adapter = self._kernel_inputs(y, half=total)
+        return evaluate_sum(terms, shared, weight, total, adapter)
+
+    def _kernel_inputs(self, y: Tensor, half: bool = False) -> tuple[list[Input], Adapter | None]:
+        return [*(self._held if half else self._inputs), Input(y)], self._adapter
 
     def _harmless(self, kept: Tensor) -> Self:
         inputs = [Input(replaced(x.raw, kept), x.link) for x in self._inputs]

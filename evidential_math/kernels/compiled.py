@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._torch_internals import constant_when_compiled, in_torch_func, is_transformed
-from ..special.formula import FORMULAS
+from ..special.formula import ADAPTERS, FORMULAS
 from ..special.links import Link
 from . import backends, fused, plain
 from .program import Program, Summand
@@ -38,18 +38,21 @@ def _describe(program: Program) -> str:
     """The program as text, since an operator takes no objects."""
     summands = [f"{f.number} {own} {int(scaled)}" for f, own, scaled in program.summands]
     links = [link or "" for link in program.links]
-    return f"{','.join(summands)};{','.join(links)};{int(program.weighted)};{int(program.ignoring)}"
+    adapter = "" if program.adapter is None else program.adapter.number
+    options = f"{int(program.weighted)};{int(program.ignoring)};{adapter}"
+    return f"{','.join(summands)};{','.join(links)};{options}"
 
 
 @functools.cache
 def _program(description: str) -> Program:
-    summands, links, weighted, ignoring = description.split(";")
+    summands, links, weighted, ignoring, adapter = description.split(";")
     triples = [map(int, summand.split()) for summand in summands.split(",")]
     return Program(
         tuple(Summand(FORMULAS[number], own, bool(scaled)) for number, own, scaled in triples),
         tuple(cast(Link, link) or None for link in links.split(",")),
         weighted == "1",
         ignoring == "1",
+        adapter=ADAPTERS[int(adapter)] if adapter else None,
     )
 
 

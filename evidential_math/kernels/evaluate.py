@@ -1,7 +1,8 @@
 """The one entry through which the library evaluates closed forms."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn.functional import softplus
 
 from .._devices import placed, widest
 from .._torch_internals import in_functionalize, is_transformed
-from ..special.formula import Formula
+from ..special.formula import Adapter, Formula
 from ..special.links import Link, Positive, lower_bound_of
 from ..special.scaled import Scaled
 from . import backends, compiled, fused, plain
@@ -58,6 +59,10 @@ class Ignoring(NamedTuple):
 
 
 Weight: TypeAlias = Tensor | float | Ignoring | None
+Terms: TypeAlias = Sequence[tuple[Tensor | float, Term]]
+# While `deferred.collecting` is active: gives a promise in place of a sum's values, or None.
+DEFER: ContextVar[Callable[[Terms, Sequence[Input], Weight], Tensor | None] | None]
+DEFER = ContextVar("defer", default=None)
 
 
 def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
@@ -66,50 +71,49 @@ def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
 
 
 def evaluate_sum(
-    terms: Sequence[tuple[Tensor | float, Term]],
+    terms: Terms,
     shared: Sequence[Input],
     weight: Weight = None,
     total: bool = False,
+    adapter: Adapter | None = None,
 ) -> Tensor:
     """weight·Σ coefficient·term for each element, in one kernel.
 
     Args:
         terms: Each term after its coefficient. One whose coefficient is the number 0 is left out,
             even if it overflows.
-        shared: A family's parameters and then the target, in float32, float64 or int64. Each term
-            takes as many as it needs, and they decide the result's dtype. All inputs broadcast,
-            but for the class axis.
+        shared: A family's parameters and then the target, as floats or in int64. Each term takes
+            as many as it needs. The result is in float64 if one of them is, and else in float32.
+            All inputs broadcast, but for the class axis.
         weight: A factor for each element.
         total: Whether to return the sum over the elements.
+        adapter: What makes the terms' first inputs from the first of ``shared``.
     """
-    tensors, links, summands = [x.raw for x in shared], [x.link for x in shared], []
     compiling = torch.compiler.is_compiling()
+    defer = None if compiling or total or adapter else DEFER.get()
+    if defer and (promise := defer(terms, shared, weight)) is not None:
+        return promise
     # A kernel takes a number from the host, which saves a launch. The compiler wants one device.
-    home = tensors[0].device if compiling else None
-    for coefficient, (formula, own) in terms:
-        if isinstance(coefficient, Tensor) or coefficient != 0:
-            scaled = not isinstance(coefficient, int) or coefficient != 1
-            summands.append(Summand(formula, len(own), scaled))
-            for x in [*own, coefficient] if scaled else own:
-                tensors.append(x.raw if isinstance(x, Input) else _operand(x, home))
-                links.append(x.link if isinstance(x, Input) else None)
-    if isinstance(weight, Ignoring):
-        tensors += _operand(weight.label, home), _operand(weight.others, home)
-    elif weight is not None:
-        tensors.append(_operand(weight, home))
-    recipe = tuple(summands), tuple(links), weight is not None, isinstance(weight, Ignoring)
+    recipe, tensors = flattened(terms, shared, weight, shared[0].raw.device if compiling else None)
 
     if eager := not compiling and not is_transformed(tensors):
         # A small call costs less than deciding how to make it, so the decision is remembered.
-        interleaved = fused.interleaving(tensors) if not summands[0].formula.per_class else 0
+        looped = adapter is None and recipe[0][0].formula.per_class
+        interleaved = 0 if looped else fused.interleaving(tensors)
         facts = [(x.dtype, x.shape, x.device, x.requires_grad) for x in tensors]
-        key = recipe, total, interleaved, torch.is_grad_enabled(), backends.forced(), *facts
+        modes = torch.is_grad_enabled(), backends.forced()
+        key = recipe, total, adapter, interleaved, *modes, *facts
         if call := _CALLS.get(key):
             return call(tensors)
 
-    program = Program(*recipe)
+    program = Program(*recipe, adapter=adapter)
     dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in shared) else torch.float32
-    aligned, shape = _align(program, tensors)
+    aligned, shape = align(program, tensors)
+    if halves := [i for i, x in enumerate(tensors) if x.itemsize == 2]:
+        # Only the CPU kernel reads half precision, and only a gradient that nothing sums may be.
+        whole = all(aligned[i] is tensors[i] and tensors[i].dim() > 0 for i in halves)
+        if not (total and whole and runs_as_machine_code(tensors)):
+            aligned, _ = align(program, [x.float() if x.itemsize == 2 else x for x in tensors])
     if compiling:
         values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
     elif not eager and in_functionalize():
@@ -128,6 +132,33 @@ def evaluate_sum(
     return values.sum() if total else values
 
 
+def runs_as_machine_code(tensors: Sequence[Tensor]) -> bool:
+    """Whether the CPU kernel would serve a call on these tensors."""
+    if torch.compiler.is_compiling() or is_transformed(tensors):
+        return False
+    return all(x.is_cpu for x in tensors) and backends.forced() in (None, "llvm")
+
+
+def flattened(
+    terms: Terms, shared: Sequence[Input], weight: Weight = None, home: torch.device | None = None
+) -> tuple[tuple[tuple[Summand, ...], tuple[Link | None, ...], bool, bool], list[Tensor]]:
+    """The first arguments of a sum's `Program`, and its inputs. Numbers go to ``home``."""
+    tensors, links, summands = [x.raw for x in shared], [x.link for x in shared], []
+    for coefficient, (formula, own) in terms:
+        if isinstance(coefficient, Tensor) or coefficient != 0:
+            scaled = not isinstance(coefficient, int) or coefficient != 1
+            summands.append(Summand(formula, len(own), scaled))
+            for x in [*own, coefficient] if scaled else own:
+                tensors.append(x.raw if isinstance(x, Input) else _operand(x, home))
+                links.append(x.link if isinstance(x, Input) else None)
+    if isinstance(weight, Ignoring):
+        tensors += _operand(weight.label, home), _operand(weight.others, home)
+    elif weight is not None:
+        tensors.append(_operand(weight, home))
+    ignoring = isinstance(weight, Ignoring)
+    return (tuple(summands), tuple(links), weight is not None, ignoring), tensors
+
+
 def _operand(x: Tensor | float, device: torch.device | None) -> Tensor:
     """A tensor of a dtype that kernels read; a number goes to the device, by default the CPU."""
     if isinstance(x, Tensor):
@@ -137,7 +168,7 @@ def _operand(x: Tensor | float, device: torch.device | None) -> Tensor:
     return torch.full((), x, dtype=widest(device), device=device)
 
 
-def _align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
+def align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
     """Broadcast all tensors but the scalars, and find the elements' shape.
 
     A kernel reads memory where these say, so nothing may reach it that disagrees with them. The
@@ -147,13 +178,13 @@ def _align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch
     device = next(
         iter([x.device for x in tensors if x.dim() > 0 or not x.is_cpu]), tensors[0].device
     )
-    aligned, per_class = [], program.per_class
+    aligned, per_class, widths = [], program.per_class, program.widths
     for i, x in enumerate(tensors):
         if x.device != device:
             if x.dim() > 0 or not x.is_cpu:  # as in torch, a CPU scalar goes with anything
                 raise ValueError(f"expected all tensors on one device, got {device} and {x.device}")
             if i == 0 or x.requires_grad:
                 x = placed(x, device)
-        full = (*shape, classes) if i in per_class else shape
+        full = (*shape, widths.get(i, classes)) if i in per_class else shape
         aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
     return aligned, shape

@@ -1,5 +1,6 @@
 """Runs a program as one kernel that computes the values and their gradients together."""
 
+import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Sequence
@@ -30,13 +31,13 @@ def _kernel(backend: Backend, signature: Signature) -> Callable[..., Tensor]:
 
 
 def layout(program: Program, tensors: Sequence[Tensor]) -> tuple[torch.Size, int]:
-    """The shape of the elements that the inputs broadcast to, and K (1 without classes)."""
+    """The shape of the elements that the inputs broadcast to, and K (1 if no loop needs it)."""
     per_class = program.per_class
     shapes = [x.shape[:-1] if i in per_class else x.shape for i, x in enumerate(tensors)]
     shape = shapes[0]
     if any(len(s) > 0 and s != shape for s in shapes):
         shape = torch.broadcast_shapes(*shapes)
-    return shape, tensors[per_class[0]].shape[-1] if per_class else 1
+    return shape, tensors[per_class[0]].shape[-1] if per_class and program.adapter is None else 1
 
 
 def interleaving(tensors: Sequence[Tensor]) -> int:
@@ -67,7 +68,11 @@ class Call:
         self._facts = [(x.dtype, x.shape, x.device) for x in like]
         self._shape, self._classes = layout(program, like)
         self._rows, self._per_class = self._shape.numel(), program.per_class
-        axes = [(self._classes,) if i in self._per_class else () for i in range(len(like))]
+        axes = [x.shape[-1:] if i in self._per_class else () for i, x in enumerate(like)]
+        self.rounds_gradients = any(
+            x.itemsize == 2 and need for x, need in zip(like, needed, strict=True)
+        )
+        self._chained: Call | None = None
         self._flattened = {
             i: (self._rows, *axes[i])
             for i, x in enumerate(like)
@@ -108,6 +113,18 @@ class Call:
         values = None if self._total else first.new_empty(size=self._shape, dtype=self.dtype)
         return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
 
+    def gradients(self, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
+        """Those of `launch`, computed anew and multiplied by the gradient of its result."""
+        if not self.rounds_gradients:
+            self.scale(gradients := self.launch(inputs)[1], upstream)
+            return gradients
+        inputs = [*inputs, upstream]
+        if self._chained is None:
+            program, needed = dataclasses.replace(self.program, chained=True), [*self.needed, False]
+            options = self._total, self._interleaved
+            self._chained = Call(program, self._backend, self.dtype, inputs, needed, *options)
+        return self._chained.launch(inputs)[1][:-1]
+
     def scale(self, gradients: Sequence[Any], upstream: Tensor) -> None:
         """Multiply the gradients of `launch` by that of its result, in place."""
         if self._total and self._backend == "llvm" and upstream.item() == 1:
@@ -138,15 +155,18 @@ class Fused(torch.autograd.Function):
         # Giving the buffers away lets autograd adopt them as `.grad` without a copy. A second
         # backward pass through a retained graph computes them again.
         gradients, ctx.gradients = ctx.gradients, None
+        by_torch = torch.is_grad_enabled() or is_transformed([upstream])
+        if not by_torch:
+            require_memory("the gradient of the result", upstream)
+            # A gradient in half precision must be scaled before it is rounded, or it may underflow.
+            if gradients is not None and not (call.rounds_gradients and upstream.item() != 1):
+                call.scale(gradients, upstream)
+                return None, *gradients
         # A hook on saved tensors, or `x.data = ...`, may have changed the inputs meanwhile.
-        changed = gradients is None and not call.fits(inputs)
-        if changed or torch.is_grad_enabled() or is_transformed([upstream]):
+        if by_torch or not call.fits(inputs):
             return None, *plain.gradients(call.program, call.dtype, inputs, needed, upstream)
-        require_memory("the gradient of the result", upstream)
-        if gradients is None:
-            gradients = call.launch(inputs)[1]
-        call.scale(gradients, upstream)
-        return None, *gradients
+        del gradients
+        return None, *call.gradients(inputs, upstream)
 
 
 _apply = direct_apply(Fused)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -50,7 +51,7 @@ class Node:
     op: str
     kind: Kind
     args: tuple[Node, ...]
-    data: float  # a constant's value or an input's position
+    data: Any  # a constant's value, an input's position, or an entry's position and index
     per_class: bool
     stage: int  # how many reductions over the classes, one after the other, it waits for
 
@@ -119,34 +120,66 @@ class Node:
         return self.graph.add("class_max", "float", self)
 
     def class_count(self) -> Node:
-        return self.graph.add("class_count", "float")
+        classes = self.graph.classes
+        return self.constant(classes) if classes else self.graph.add("class_count", "float")
 
     def class_index(self) -> Node:
+        if classes := self.graph.classes:
+            return self.graph.join([self.constant(k) for k in range(classes)])
         return self.graph.add("class_index", "float", per_class=True)
 
 
 class Graph:
-    """The operations of one kernel, in an order in which they can run, each of them once."""
+    """The operations of one kernel, in an order in which they can run, each of them once.
+
+    Attributes:
+        classes: K, if an adapter fixes it. No operation then has classes: a value that has is a
+            "join" of one node for each, which no result depends on.
+        looped: The positions of the inputs whose classes a kernel loops over.
+        gradients: A node for each input that needs a gradient, unless it is in `entries`.
+        entries: A node for each entry of a last axis of fixed length, likewise.
+    """
 
     def __init__(self, signature: Signature) -> None:
-        per_class = signature.program.per_class
-        self.dtype = torch.float64 if signature.program.wide else signature.dtype
-        self.moderate = signature.program.moderate
+        program, widths = signature.program, signature.program.widths
+        self.dtype = torch.float64 if program.wide else signature.dtype
+        self.moderate = program.moderate
+        self.classes = None if program.adapter is None else program.adapter.classes
+        self.looped = [] if self.classes else program.per_class
         self._nodes: dict[tuple[object, ...], Node] = {}
         inputs = [
-            self.add("input", "float", data=i, per_class=i in per_class)
+            self.join([self.add("entry", "float", data=(i, j)) for j in range(widths[i])])
+            if i in widths
+            else self.add("input", "float", data=i, per_class=i in self.looped)
             for i in range(len(signature.slots))
         ]
-        value, gradients = signature.program.run(*inputs)
-        self.value: Node = value
-        self.gradients: dict[int, Node] = {
+        value, gradients = program.run(*inputs)
+        needed = {
             i: self.constant(0.0, "float") if gradient is None else gradient
             for i, (slot, gradient) in enumerate(zip(signature.slots, gradients, strict=True))
             if slot.gradient
         }
+        self.value: Node = value
+        self.gradients: dict[int, Node] = {i: x for i, x in needed.items() if i not in widths}
+        self.entries = {i: self.split(x, widths[i]) for i, x in needed.items() if i in widths}
 
-    def add(
-        self, op: str, kind: Kind, *args: Node, data: float = 0, per_class: bool = False
+    def join(self, parts: Sequence[Node]) -> Node:
+        return self._node("join", parts[0].kind, *parts) if len(parts) > 1 else parts[0]
+
+    def split(self, x: Node, count: int) -> list[Node]:
+        return list(x.args) if x.op == "join" else [x] * count
+
+    def add(self, op: str, kind: Kind, *args: Node, data: Any = 0, per_class: bool = False) -> Node:
+        if self.classes and op in REDUCTIONS:
+            combine = Node.__add__ if op == "class_sum" else lambda a, b: (b > a).where(b, a)
+            return functools.reduce(combine, self.split(args[0], self.classes))
+        if counts := [len(arg.args) for arg in args if arg.op == "join"]:
+            each = zip(*[self.split(arg, counts[0]) for arg in args], strict=True)
+            return self.join([self._node(op, kind, *operands) for operands in each])
+        return self._node(op, kind, *args, data=data, per_class=per_class)
+
+    def _node(
+        self, op: str, kind: Kind, *args: Node, data: Any = 0, per_class: bool = False
     ) -> Node:
         key = (op, kind, repr(data), *(arg.number for arg in args))
         if key not in self._nodes:
@@ -164,9 +197,14 @@ class Graph:
     def lift(self, x: Node | float, kind: Kind = "float") -> Node:
         return x if isinstance(x, Node) else self.constant(x, kind)
 
+    def results(self) -> list[Node]:
+        """The value and the requested gradients."""
+        entries = [node for nodes in self.entries.values() for node in nodes]
+        return [self.value, *self.gradients.values(), *entries]
+
     def schedule(self) -> list[Node]:
-        """Every operation that the value or a requested gradient needs."""
-        return ancestors([self.value, *self.gradients.values()])
+        """Every operation that the results need."""
+        return ancestors(self.results())
 
 
 def ancestors(roots: Iterable[Node], known: Callable[[Node], bool] | None = None) -> list[Node]:

@@ -50,7 +50,7 @@ class Kernel:
             if gradient is not None and slope is None:
                 gradient.zero_()
             elif gradient is not None and slope is not None:
-                width = classes if i in program.per_class else 1
+                width = program.widths.get(i, classes) if i in program.per_class else 1
                 gradient.copy_(slope.expand(rows, width).reshape(gradient.shape))
         value = value.expand(rows, 1)
         return value.sum().to(dtype) if values is None else values.copy_(value.view(values.shape))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..special.formula import EVERY_PARAMETER, Formula
+from ..special.formula import EVERY_PARAMETER, Adapter, Formula
 from ..special.links import Link, Positive
 from ..special.ops import Real, where
 from ..special.scaled import Scaled
@@ -23,7 +23,8 @@ class Program:
     """weight·Σ coefficient·formula, as a function of raw inputs.
 
     The shared inputs come first: a family's parameters, and then the target. Each summand's own
-    inputs and its coefficient follow, then the ignored label, and last the weight.
+    inputs and its coefficient follow, then the ignored label, the weight, and last the upstream
+    gradient.
 
     Attributes:
         summands: The formulas.
@@ -32,6 +33,8 @@ class Program:
         ignoring: Whether there is a label that gives its elements the weight 0.
         moderate: Whether to assume that no activation saturates and that logarithms meet only
             normal numbers. Only a graph can run such a program, and check that it may.
+        adapter: What stands between the first inputs and the formulas.
+        chained: Whether there is an upstream gradient, by which the gradients are multiplied.
     """
 
     summands: tuple[Summand, ...]
@@ -39,10 +42,23 @@ class Program:
     weighted: bool = False
     ignoring: bool = False
     moderate: bool = False
+    adapter: Adapter | None = None
+    chained: bool = False
+
+    @property
+    def widths(self) -> dict[int, int]:
+        """The fixed length of the last axis, for each input of an adapted program that has one."""
+        if (adapter := self.adapter) is None:
+            return {}
+        made, shift = len(adapter.sources), len(adapter.widths) - len(adapter.sources)
+        later = {i + shift: adapter.classes for i in self._behind(adapter).per_class if i >= made}
+        return {i: width for i, width in enumerate(adapter.widths) if width} | later
 
     @property
     def per_class(self) -> list[int]:
-        """The positions of the inputs that have a class axis."""
+        """The positions of the inputs that have a last axis beside the batch axes."""
+        if self.adapter is not None:
+            return list(self.widths)
         found: list[int] = []
         for formula, at, _ in self._wiring():
             every = formula.per_class == EVERY_PARAMETER
@@ -57,7 +73,12 @@ class Program:
 
     def run(self, *raw: Real) -> tuple[Real, list[Real | None]]:
         """The value, and its derivative in each raw input (None for a discrete one)."""
-        inputs = list(raw)
+        if not self.chained:
+            return self._weighted(list(raw))
+        value, gradients = self._weighted(list(raw[:-1]))
+        return value, [*[None if g is None else g * raw[-1] for g in gradients], None]
+
+    def _weighted(self, inputs: list[Real]) -> tuple[Real, list[Real | None]]:
         if self.ignoring:
             target = self._shared() - 1
             ignored = inputs[target] == inputs[-2]
@@ -75,6 +96,10 @@ class Program:
         return where(dropped, 0.0, weight * value), weighted + rest
 
     def _sum(self, inputs: list[Real]) -> tuple[Real, list[Real | None]]:
+        if (adapter := self.adapter) is not None:
+            made, pull_back = adapter.function(*inputs[: len(adapter.widths)])
+            value, behind = self._behind(adapter)._sum([*made, *inputs[len(adapter.widths) :]])
+            return value, [*pull_back(*behind[: len(made)]), *behind[len(made) :]]
         arguments = [
             x if link is None else Positive(x, link, self.moderate)
             for x, link in zip(inputs, self.links, strict=False)
@@ -95,6 +120,11 @@ class Program:
         for i, slope in slopes.items():
             gradients[i] = arguments[i].raw_gradient(slope) if self.links[i] else slope.value
         return total, gradients
+
+    def _behind(self, adapter: Adapter) -> "Program":
+        """The sum as a function of the adapter's results."""
+        links = *[self.links[i] for i in adapter.sources], *self.links[len(adapter.widths) :]
+        return Program(self.summands, links, moderate=self.moderate)
 
     def _shared(self) -> int:
         return len(self.links) - sum([own + int(scaled) for _, own, scaled in self.summands])

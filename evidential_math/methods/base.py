@@ -10,11 +10,12 @@ from torch import Tensor
 
 from .. import _checks
 from .._devices import placed
-from .._weighting import spelled_out, weigh
+from .._torch_internals import is_transformed
+from .._weighting import result_dtype, spelled_out, weigh
 from ..families.base import Family
 from ..families.beta import Beta
 from ..families.classes.family import ClassFamily
-from ..families.dirichlet import Dirichlet
+from ..kernels import columns, deferred
 from ..kernels.evaluate import Input, Term, Weight, evaluate_sum
 from ..losses import Reduction, inner_loss, outer_loss
 from ..regularizers import (
@@ -63,7 +64,8 @@ class Method(torch.nn.Module):
     `evidential_math.inner_loss` does, and whatever further keywords the method lists. A method
     keeps no count of steps or epochs, so that it is the same after a restart.
 
-    To write one, subclass this and implement `compose`.
+    To write one, subclass this and implement `compose`. The library's losses and regularisers that
+    it returns, or their sums and multiples, then share one kernel.
 
     Attributes:
         families: The classes that q may have.
@@ -100,12 +102,14 @@ class Method(torch.nn.Module):
 
     def forward(self, q: Any, y: Any, **options: Any) -> Tensor:
         """The loss: the sum of `terms`, which takes the same arguments."""
-        recipe = type(self)._recipe
-        if recipe is None or not (isinstance(q, Family) and q._elementwise):
+        recipe, fusible = type(self)._recipe, isinstance(q, Family) and q._elementwise
+        if recipe is None or not fusible:
+            if fusible and type(self).terms is Method.terms and _is_worth_tracing(q):
+                return self._traced(q, y, options)
             first, *others = self.terms(q, y, **options).values()
             return sum(others, first)
         _require_family("q", q, *self.families)
-        with _checks.together(q._like()):
+        with _checks.together(q._as_held()):
             q, y, weight, total, inputs = prepared(q, y, options)
             if self._needs_kept:
                 inputs["kept"] = _kept(q, weight)
@@ -113,7 +117,43 @@ class Method(torch.nn.Module):
                 (coefficient, x if isinstance(x, Term) else Term(given, [x]))
                 for coefficient, x in recipe(self, q, y, **inputs).values()
             ]
-        return evaluate_sum(terms, [*q._operands(), Input(y)], weight, total)
+        return q._summed(terms, y, weight, total)
+
+    def _as_formulas(self, q: Family, y: Tensor, **inputs: Any) -> list[tuple[float, Term]] | None:
+        """The mean loss as formulas of q, y and numbers, for the fused engine, or None."""
+        recipe, forward = type(self)._recipe, type(self).forward
+        if recipe is None or getattr(forward, "__globals__", None) is not globals():
+            return None
+        if inputs.pop("reduction", "mean") == "sum" or not inputs.keys().isdisjoint(_WEIGHTING):
+            return None
+        _require_family("q", q, *self.families)
+        terms: list[Any] = list(recipe(self, q, y, **inputs).values())
+        numbers = all(
+            isinstance(x, Term) and all(isinstance(n, int | float) for n in (c, *x.own))
+            for c, x in terms
+        )
+        return terms if numbers else None
+
+    def _traced(self, q: Any, y: Any, options: Mapping[str, Any]) -> Tensor:
+        """The sum of `compose`'s terms, of which those that are our formulas share one kernel."""
+        weighting, inputs = _apart(options)
+        q, y, weight, kept = self._arguments(q, y, inputs, **weighting)
+        shared = [*q._operands(), Input(y)]
+        with deferred.collecting(shared, weighting["ignore_index"]):
+            composed = self.compose(q, y, **inputs)
+        formulas, others = [], []
+        for name, (c, x) in composed.items():
+            _require_shape(name, x, q.batch_shape)
+            if isinstance(c, Tensor) or c != 0:
+                if deferred.is_open(x, shared) and (not isinstance(c, Tensor) or c.dim() == 0):
+                    formulas += deferred.times(c, x.terms)
+                else:
+                    others.append((c, x))
+        if not formulas or any(isinstance(c, Tensor) and c.dim() > 0 for c, _ in others):
+            first, *rest = _reduced(composed, q, y, weight, kept, weighting["reduction"]).values()
+            return sum(rest, first)
+        formulas += [(c, Term(given, [x.expand(q.batch_shape)])) for c, x in others]
+        return evaluate_sum(formulas, shared, weight, weighting["reduction"] != "none")
 
     def terms(
         self,
@@ -132,33 +172,23 @@ class Method(torch.nn.Module):
         A term of an out-of-distribution batch is averaged over that batch, whatever its size, and
         the average counts once for each element of q.
         """
+        weighting = reduction, sample_weight, class_weight, mask, ignore_index
+        q, y, weight, kept = self._arguments(q, y, inputs, *weighting)
+        return _reduced(self.compose(q, y, **inputs), q, y, weight, kept, reduction)
+
+    def _arguments(
+        self, q: Any, y: Any, inputs: dict[str, Any], /, *weighting: Any, **named: Any
+    ) -> tuple[Any, Tensor, Tensor | None, Tensor | None]:
+        """q and y as `compose` takes them, the weights, and which elements are kept."""
         _require_family("q", q, *self.families)
         with _checks.together(q._like()):
-            y, factor = weigh(q, y, reduction, sample_weight, class_weight, mask, ignore_index)
+            y, factor = weigh(q, y, *weighting, **named)
         q = _for_each_element(q, y)
         y, weight = spelled_out(q, y, factor)
-        dtype, shape = torch.promote_types(q._like().dtype, y.dtype), q.batch_shape
         kept = _kept(q, factor if isinstance(factor, float) else weight)
-        q = q if kept is None else q._harmless(kept)
         if self._needs_kept:
             inputs["kept"] = kept
-
-        results = {}
-        for name, (coefficient, values) in self.compose(q, y, **inputs).items():
-            if values.dim() > 0 and values.shape != shape:
-                raise ValueError(
-                    f"the term {name!r} has shape {list(values.shape)}, "
-                    f"but the loss has shape {list(shape)}"
-                )
-            values = values.expand(shape).to(dtype)
-            if not isinstance(coefficient, Tensor) and coefficient == 0:
-                values = torch.zeros_like(values)  # even where the term overflows
-            if kept is not None:
-                values = torch.where(kept, values, 0)
-            values = values if weight is None else weight * values
-            values = values if reduction == "none" else values.sum()
-            results[name] = (coefficient * values).to(dtype)
-        return results
+        return q if kept is None else q._harmless(kept), y, weight, kept
 
     def extra_repr(self) -> str:
         settings = [(k, v) for k, v in vars(self).items() if k[0] != "_" and k != "training"]
@@ -168,14 +198,53 @@ class Method(torch.nn.Module):
 _WEIGHTING = dict(Method.terms.__kwdefaults__ or {})
 
 
+def _apart(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `weigh`, and the method's own inputs."""
+    if options.keys().isdisjoint(_WEIGHTING):
+        return _WEIGHTING, dict(options)
+    weighting = {name: options.get(name, default) for name, default in _WEIGHTING.items()}
+    return weighting, {name: x for name, x in options.items() if name not in weighting}
+
+
+def _is_worth_tracing(q: Family) -> bool:
+    """A small call on the CPU costs less than following it."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return False
+    return not is_transformed([q._as_held()]) and columns.is_worthwhile(q._as_held())
+
+
+def _require_shape(name: str, values: Tensor, shape: torch.Size) -> None:
+    if values.dim() > 0 and values.shape != shape:
+        shapes = f"{list(values.shape)}, but the loss has shape {list(shape)}"
+        raise ValueError(f"the term {name!r} has shape {shapes}")
+
+
+def _reduced(
+    terms: Terms, q: Family, y: Tensor, weight: Tensor | None, kept: Tensor | None, reduction: str
+) -> dict[str, Tensor]:
+    results, dtype = {}, result_dtype(q, y)
+    for name, (coefficient, values) in terms.items():
+        _require_shape(name, values, q.batch_shape)
+        values = values.expand(q.batch_shape).to(dtype)
+        if not isinstance(coefficient, Tensor) and coefficient == 0:
+            values = torch.zeros_like(values)  # even where the term overflows
+        if kept is not None:
+            values = torch.where(kept, values, 0)
+        values = values if weight is None else weight * values
+        values = values if reduction == "none" else values.sum()
+        results[name] = (coefficient * values).to(dtype)
+    return results
+
+
 def prepared(
     q: Family, y: Any, options: Mapping[str, Any]
 ) -> tuple[Any, Tensor, Weight, bool, dict[str, Any]]:
-    """q and y as `Method.compose` takes them, the weights, whether to sum, and the other inputs."""
-    weighting = {name: options.get(name, default) for name, default in _WEIGHTING.items()}
-    inputs = {name: x for name, x in options.items() if name not in weighting}
-    y, weight = weigh(q, y, **weighting)
-    return _for_each_element(q, y), y, weight, weighting["reduction"] != "none", inputs
+    """q and y as a recipe takes them, the weights, whether to sum, and the other inputs."""
+    weighting, inputs = _apart(options)
+    y, weight = weigh(q, y, **weighting, half=True)
+    if not (isinstance(q, Beta) and y.shape == q.batch_shape):  # its kernel pairs the classes
+        q = _for_each_element(q, y)
+    return q, y, weight, weighting["reduction"] != "none", inputs
 
 
 def _for_each_element(q: Family, y: Tensor) -> Any:
@@ -211,14 +280,9 @@ def positive(name: str, value: float) -> float:
 def same_kind(ood: Any, q: Family) -> Any:
     """The predictions for out-of-distribution inputs, checked against those for the data."""
     _require_family("ood", ood, ClassFamily if isinstance(q, ClassFamily) else type(q))
-    if isinstance(ood, Beta):
-        # These terms have no label, so the classes may keep the order of the head's outputs.
-        # Their gradients then need no reordering.
-        one, zero = ood._inputs
-        ood = Dirichlet._from_inputs([Input(torch.stack([one.raw, zero.raw], -1), one.link)])
-    if ood.event_shape != q.event_shape:
-        shapes = f"{list(ood.event_shape)}, but q has {list(q.event_shape)}"
-        raise ValueError(f"ood has event shape {shapes}")
+    shapes = [[2] if isinstance(x, Beta) else list(x.event_shape) for x in (ood, q)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"ood has event shape {shapes[0]}, but q has {shapes[1]}")
     return ood
 
 
@@ -226,7 +290,7 @@ def average(term: Term | Tensor, q: Any) -> Tensor:
     """The mean of a term of q's parameters alone, and 0 for an empty batch."""
     share = 1 / max(q.batch_shape.numel(), 1)
     if isinstance(term, Term):
-        return evaluate_sum([(1, term)], q._operands(), share, total=True)
+        return evaluate_sum([(1, term)], q._held, share, True, q._adapter)
     return share * term.sum()
 
 

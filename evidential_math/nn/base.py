@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._memory import require_dense
+from ..families.closed_form import may_stay_half
 from ..kernels import columns
 from ..special.links import Link
 
@@ -71,8 +72,8 @@ class Head(torch.nn.Module):
             self.in_features = require_size("in_features", in_features)
             self.linear = torch.nn.Linear(self.in_features, raw_features)
 
-    def _raw(self, features: Tensor) -> Tensor:
-        """The raw outputs, on the last axis."""
+    def _raw(self, features: Tensor, half: bool = False) -> Tensor:
+        """The raw outputs, on the last axis. With ``half`` they may stay in half precision."""
         if self.linear is None:
             require_dense("features", features)
         size = self.raw_features if self.in_features is None else self.in_features
@@ -82,7 +83,8 @@ class Head(torch.nn.Module):
                 f"got shape {list(features.shape)}"
             )
         x = features if self.dim == -1 else features.movedim(self.dim, -1)
-        return at_least_float32(x if self.linear is None else self.linear(x))
+        raw = x if self.linear is None else self.linear(x)
+        return raw if half and may_stay_half(raw) else at_least_float32(raw)
 
 
 class ScalarHead(Head):
@@ -95,17 +97,9 @@ class ScalarHead(Head):
         super().__init__(in_features, parameters * targets, dim)
         self.outputs = None if outputs is None else targets
 
-    def _blocks(self, features: Tensor) -> tuple[Tensor, ...]:
+    def _blocks(self, features: Tensor, half: bool = False) -> tuple[Tensor, ...]:
         """The raw outputs of each parameter."""
-        raw = self._raw(features)
+        raw = self._raw(features, half)
         if self.outputs in (None, 1):
             return columns.unbind(raw.unsqueeze(-2) if self.outputs else raw)
         return tuple(raw.split(self.outputs, -1))
-
-
-def strictly_lower(entries: Tensor, size: int) -> Tensor:
-    """Matrices [..., size, size] that hold the entries below their diagonal, row by row."""
-    index = torch.arange(size, device=entries.device)
-    rows = index.unsqueeze(-1)
-    places = torch.where(index < rows, rows * (rows - 1) // 2 + index + 1, 0)
-    return torch.nn.functional.pad(entries, (1, 0))[..., places]

@@ -8,9 +8,10 @@ from typing import Literal
 import torch
 from torch import Tensor, distributions
 
+from ..families.normal_inverse_wishart.factors import strictly_lower
 from ..kernels.evaluate import Input
 from . import divergences, likelihoods  # noqa: F401  (the first registers itself with torch)
-from .base import Activation, Head, ScalarHead, link_of, require_size, strictly_lower
+from .base import Activation, Head, ScalarHead, link_of, require_size
 
 
 class CategoricalHead(Head):

@@ -3,7 +3,7 @@
 from ..families.gamma.formulas import _count, _log_factorial_remainder, _nonzero
 from ..special.deviance import deviance
 from ..special.formula import Result, formula
-from ..special.ops import LOG_2PI, Real, where
+from ..special.ops import LOG_2PI, Real, class_sum, constant, where
 from ..special.scaled import Scaled
 
 
@@ -29,3 +29,10 @@ def poisson_nll(rate: Scaled, y: Real) -> Result:
     count = _nonzero(y)
     value = deviance(count, rate, rate - count) + _log_factorial_remainder(count)
     return where(y == 0, rate.value, value), (rate.value - y, None)
+
+
+@formula(per_class=(0, 1))
+def independent_nll(variance: Scaled, w: Real) -> Result:
+    """The sum of `normal_nll` over the last axis, about the mean 0."""
+    value, (_, d_variance, d_w) = normal_nll.function(constant(0.0, w), variance, w)
+    return class_sum(value), (d_variance, d_w)

@@ -11,7 +11,7 @@ from ..families.gamma import Gamma
 from ..families.normal_inverse_gamma import NormalInverseGamma
 from ..families.normal_inverse_wishart import NormalInverseWishart
 from ..kernels.evaluate import Input
-from .base import Activation, Head, ScalarHead, link_of, require_size, strictly_lower
+from .base import Activation, Head, ScalarHead, link_of, require_size
 
 
 class DirichletHead(Head):
@@ -42,7 +42,7 @@ class DirichletHead(Head):
         self._link = link_of(activation, lower_bound)
 
     def forward(self, features: Tensor) -> Dirichlet:
-        return Dirichlet._from_inputs([Input(self._raw(features), self._link)])
+        return Dirichlet._from_inputs([Input(self._raw(features, half=True), self._link)])
 
 
 class BetaHead(ScalarHead):
@@ -74,7 +74,7 @@ class BetaHead(ScalarHead):
         self._link = link_of(activation, lower_bound)
 
     def forward(self, features: Tensor) -> Beta:
-        return Beta._from_inputs([Input(z, self._link) for z in self._blocks(features)])
+        return Beta._from_inputs([Input(z, self._link) for z in self._blocks(features, half=True)])
 
 
 class NormalInverseGammaHead(ScalarHead):
@@ -109,7 +109,7 @@ class NormalInverseGammaHead(ScalarHead):
         self._links = None, positive, link_of(activation, lower_bound), positive
 
     def forward(self, features: Tensor) -> NormalInverseGamma:
-        pairs = zip(self._blocks(features), self._links, strict=True)
+        pairs = zip(self._blocks(features, half=True), self._links, strict=True)
         return NormalInverseGamma._from_inputs([Input(z, link) for z, link in pairs])
 
 
@@ -142,7 +142,7 @@ class GammaHead(ScalarHead):
         self._links = link_of(activation, lower_bound), link_of(activation)
 
     def forward(self, features: Tensor) -> Gamma:
-        pairs = zip(self._blocks(features), self._links, strict=True)
+        pairs = zip(self._blocks(features, half=True), self._links, strict=True)
         return Gamma._from_inputs([Input(z, link) for z, link in pairs])
 
 
@@ -186,15 +186,14 @@ class NormalInverseWishartHead(Head):
 
     def forward(self, features: Tensor) -> NormalInverseWishart:
         size = self.dimensions
-        loc, s, below, z = self._raw(features).tensor_split(
-            [size, 2 * size, size * (size + 3) // 2], -1
-        )
-        alpha, diagonal = Input(wide(z[..., 0]), self._df_link), Input(wide(s), self._link)
+        sizes = [size, size, size * (size - 1) // 2, *[1] * (1 + (self.df_per_kappa is None))]
+        loc, s, lower, *z = self._raw(features).split(sizes, -1)
+        alpha, diagonal = Input(wide(z[0].squeeze(-1)), self._df_link), Input(s, self._link)
         if self.df_per_kappa is None:
-            kappa = Input(z[..., 1], self._link)
+            kappa = Input(z[1].squeeze(-1), self._link)
         else:
             log_df = (2 * alpha.positive() + (size - 1)).log()
             kappa = Input(log_df - math.log(self.df_per_kappa), "exp")
-            diagonal = Input(diagonal.positive().log() + 0.5 * log_df.unsqueeze(-1), "exp")
-        lower = strictly_lower(below, size)
+            log_d = Input(wide(s), self._link).positive().log()
+            diagonal = Input(log_d + 0.5 * log_df.unsqueeze(-1), "exp")
         return NormalInverseWishart._from_head(loc, kappa, alpha, diagonal, lower)

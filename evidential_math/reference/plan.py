@@ -126,8 +126,9 @@ class Plan:
             names of `marginals`: ``"probs"``, ``"rate"``, or ``"mean"`` and ``"variance"``.
             A tensor is kept as ``"output"``.
         engine: ``"auto"`` takes the first of these that can train the members. ``"fused"`` is
-            machine code for the CPU, for an `Objective` on a `torch.nn.Sequential` of linear
-            layers, softplus, ReLU or tanh, and a head. ``"batched"`` trains all at once with
+            machine code for the CPU, for an `Objective` or most published methods on a
+            `torch.nn.Sequential` of linear layers, softplus, ReLU or tanh, and a head.
+            ``"batched"`` trains all at once with
             `torch.vmap`, on a GPU in CUDA graphs. ``"loop"`` trains one after the other, and
             alone takes hooks, autocast and models that keep a state in Python.
     """

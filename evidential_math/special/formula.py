@@ -11,6 +11,7 @@ Width: TypeAlias = bool | Literal["alone"]
 EVERY_PARAMETER = (-1,)  # as `per_class`: all inputs but the last, however many there are
 
 FORMULAS: list["Formula"] = []  # so that a compiled graph can name one by a plain number
+ADAPTERS: list["Adapter"] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,30 @@ def formula(
 ) -> Callable[[Callable[..., Result]], Formula]:
     """Decorate a definition to make it a `Formula`."""
     return lambda function: Formula(function, per_class, wide)
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """Makes a formula's first inputs from tensors as the user holds them, inside the kernel.
+
+    The number of classes is then fixed, and a kernel writes out each class in turn.
+
+    Attributes:
+        function: Takes the tensors. It returns the formula's inputs, and a function from their
+            gradients to those of the tensors.
+        widths: The length of each tensor's last axis, or 0 if it has only the batch axes.
+        sources: For each input of the formula, the tensor whose link it has.
+        classes: K.
+    """
+
+    function: Callable[..., tuple[list[Real], Callable[..., list[Real]]]]
+    widths: tuple[int, ...]
+    sources: tuple[int, ...]
+    classes: int
+    number: int = field(init=False, default_factory=ADAPTERS.__len__)
+
+    def __post_init__(self) -> None:
+        ADAPTERS.append(self)
 
 
 def added(first: Formula, second: Formula) -> Callable[..., Result]:

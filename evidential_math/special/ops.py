@@ -94,6 +94,20 @@ def class_index(x: Real) -> Real:
     return x.class_index()
 
 
+def join(parts: Sequence[Real]) -> Real:
+    """Values without classes, as the classes of one. Only an `Adapter` may call this."""
+    if isinstance(parts[0], Tensor):
+        return torch.cat(torch.broadcast_tensors(*parts), -1)
+    return parts[0].graph.join(parts)
+
+
+def split(x: Real, count: int) -> list[Real]:
+    """The inverse of `join`. A value that is common to all classes is repeated."""
+    if isinstance(x, Tensor):
+        return [x] * count if x.shape[-1] == 1 else [x[..., i : i + 1] for i in range(count)]
+    return x.graph.split(x, count)
+
+
 def multiply_add(a: Real, b: Real, c: Real) -> Real:
     """a·b + c. The kernels fuse this and contract nothing else, so that a·b − b·a stays 0."""
     return b * a + c if isinstance(b, Tensor) else b.multiply_add(a, c)

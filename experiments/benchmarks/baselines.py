@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 import torch
-from evidential_math.verification.numerics import textbook
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
+
+from evidential_math.verification.numerics import textbook
 
 Function = Callable[..., Tensor]  # of the parameters and then the targets
 
@@ -98,17 +99,17 @@ def bao(a: Tensor, y: Tensor) -> Tensor:
     return textbook.dirichlet_inner(a, y) + torch.where(guess == y, right, wrong)
 
 
-def malinin2018(a: Tensor, y: Tensor) -> Tensor:
+def malinin2018(a: Tensor, ood: Tensor, y: Tensor) -> Tensor:
     target = 1000 * ((1 - 1e-4 * a.shape[-1]) * _labels(a, y) + 1e-4)
-    return textbook.dirichlet_kl(target, a) + textbook.dirichlet_kl(torch.ones_like(a[0]), a)
+    return textbook.dirichlet_kl(target, a) + textbook.dirichlet_kl(torch.ones_like(a[0]), ood)
 
 
-def malinin2019(a: Tensor, y: Tensor) -> Tensor:
-    return (textbook.dirichlet_kl(a, 1 + 100 * _labels(a, y)) + _uniform_kl(a)) / 100
+def malinin2019(a: Tensor, ood: Tensor, y: Tensor) -> Tensor:
+    return (textbook.dirichlet_kl(a, 1 + 100 * _labels(a, y)) + _uniform_kl(ood)) / 100
 
 
-def huseljic(a: Tensor, y: Tensor) -> Tensor:
-    return 0.95 * textbook.dirichlet_inner(a, y) + 0.05 * _uniform_kl(a)
+def huseljic(a: Tensor, ood: Tensor, y: Tensor) -> Tensor:
+    return 0.95 * textbook.dirichlet_inner(a, y) + 0.05 * _uniform_kl(ood)
 
 
 def _penalised(penalty: Function) -> Function:
@@ -144,6 +145,18 @@ def nig_head(loss: Function) -> Function:
 
 def dirichlet_head(loss: Function) -> Function:
     return lambda raw, y: loss(1 + softplus(raw), y)
+
+
+def niw_head(loss: Function) -> Function:
+    def from_raw(raw: Tensor, y: Tensor) -> Tensor:
+        size = y.shape[-1]
+        loc, s, below, z = raw.split([size, size, size * (size - 1) // 2, 2], -1)
+        unit = torch.eye(size, dtype=raw.dtype, device=raw.device).repeat(len(raw), 1, 1)
+        unit[:, *torch.tril_indices(size, size, -1, device=raw.device)] = below
+        df, tril = size + 1 + 2 * softplus(z[:, 0]), unit * softplus(s).unsqueeze(-2)
+        return loss(loc, softplus(z[:, 1]), df, tril, y)
+
+    return from_raw
 
 
 def mutual_information(a: Tensor, y: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import torch
-from evidential_math.verification.numerics import textbook
 from torch import Tensor
 
 import evidential_math as em
 from evidential_math import measures, methods
+from evidential_math.verification.numerics import textbook
 
 from . import baselines, peers
 from .baselines import Function
@@ -69,6 +69,21 @@ NIG_HEAD = Source(
 )
 DIRICHLET_HEAD = DIRICHLET._replace(build=_head(partial(em.nn.DirichletHead, None)))
 
+NIW_HEAD = Source(
+    lambda n, d: (
+        torch.cat([torch.randn(n, d), _positive(n, d), torch.randn(n, 6), _positive(n, 2)], 1),
+        torch.randn(n, d),
+    ),
+    _head(lambda _: em.nn.NormalInverseWishartHead(None, 4)),
+    4,
+)
+# q is a pair here: the predictions for the data, and those for as many inputs from elsewhere.
+WITH_OOD = Source(
+    lambda n, k: (_positive(n, k), *DIRICHLET.draw(n, k)),
+    lambda *both, **options: [em.Dirichlet(a, **options) for a in both],
+    10,
+)
+
 SOURCES: dict[type[em.Family], Source] = {
     em.NormalInverseGamma: NIG,
     em.Gamma: GAMMA,
@@ -94,6 +109,7 @@ def _from_head(case: Case, others: Peers | None = None) -> Case:
     source, head = {
         NIG: (NIG_HEAD, baselines.nig_head),
         DIRICHLET: (DIRICHLET_HEAD, baselines.dirichlet_head),
+        NIW: (NIW_HEAD, baselines.niw_head),
     }[case.source]
     return Case(source, case.ours, head(case.textbook), others or {})
 
@@ -117,8 +133,16 @@ def _kopetzki(weight: float) -> Case:
     return Case(DIRICHLET, method, baselines.kopetzki(weight))
 
 
-def _with_ood(method: methods.Method) -> Function:
-    return lambda q, y: method(q, y, ood=q)
+def _with_ood(method: methods.Method, formula: Function) -> Case:
+    return Case(WITH_OOD, lambda q, y: method(q[0], y, ood=q[1]), formula)
+
+
+class _Own(methods.Method):
+    """`Sensoy2018` as a user would write it."""
+
+    def compose(self, q: em.Dirichlet, y: Tensor) -> dict[str, tuple[float, Tensor]]:
+        brier = em.outer_loss(q, y, base="squared", reduction="none")
+        return {"brier": (1, brier), "kl": (1, em.regularizers.masked_kl(q, y))}
 
 
 def _with_distance(method: methods.Method) -> Function:
@@ -143,22 +167,21 @@ LOSSES = {
     "NIG inner": _PLAIN["NIG inner"],  # the two main cases come first
     "Dirichlet outer + entropy": _BAYESIAN,
     **_PLAIN,
+    "NIW inner, D = 16": _PLAIN["NIW inner"]._replace(source=NIW._replace(width=16)),
+    "head, NIW inner": _from_head(_PLAIN["NIW inner"]),
     "head, NIG inner": _from_head(_PLAIN["NIG inner"]),
     "head, Dirichlet outer + entropy": _from_head(_BAYESIAN),
     "head, Amini2020": _from_head(_amini(0.01), peers.AMINI),
     "head, Sensoy2018": _from_head(_sensoy(1.0), peers.SENSOY),
+    "head, a subclass of Method": _from_head(_sensoy(1.0)._replace(ours=_Own())),
     "Liu2021": Case(NIG, methods.Liu2021(mae_weight=1, regularizer_weight=0.01), baselines.liu),
     "Pandey2023": Case(NIG, _with_distance(methods.Pandey2023()), baselines.pandey),
     "Meinert2023": _meinert(0.01),
     "Charpentier2020": _BAYESIAN._replace(ours=methods.Charpentier2020(entropy_weight=0.01)),
     "Kopetzki2021": _kopetzki(0.1),
-    "Huseljic2020": Case(
-        DIRICHLET, _with_ood(methods.Huseljic2020(ood_weight=0.05)), baselines.huseljic
-    ),
-    "Malinin2018": Case(
-        DIRICHLET, _with_ood(methods.Malinin2018(smoothing=1e-4)), baselines.malinin2018
-    ),
-    "Malinin2019": Case(DIRICHLET, _with_ood(methods.Malinin2019()), baselines.malinin2019),
+    "Huseljic2020": _with_ood(methods.Huseljic2020(ood_weight=0.05), baselines.huseljic),
+    "Malinin2018": _with_ood(methods.Malinin2018(smoothing=1e-4), baselines.malinin2018),
+    "Malinin2019": _with_ood(methods.Malinin2019(), baselines.malinin2019),
     "Tsiligkaridis2021": Case(
         DIRICHLET,
         methods.Tsiligkaridis2021(p=4, regularizer_weight=0.1, diagonal=True),

@@ -38,11 +38,8 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
-def wall_time(step: Callable[[], object], device: torch.device, threads: int = 1) -> float:
+def wall_time(step: Callable[[], object], device: torch.device) -> float:
     """The seconds from a call on an idle device until the device has finished it."""
-    if torch.get_num_threads() != threads:
-        torch.set_num_threads(threads)
-        step()  # the first call after a change starts the threads
     synchronize(device)
     start = time.perf_counter()
     step()

@@ -9,9 +9,12 @@ import torch
 from torch import nn
 
 import evidential_math as em
+from evidential_math.reference import Objective
 from evidential_math.reference.members import Member
 from evidential_math.reference.shards import _ENGINES
 
+from . import baselines
+from .baselines import Function
 from .clocks import wall_time
 from .race import Effort, Race
 
@@ -23,25 +26,59 @@ class Training(NamedTuple):
     network_steps: int  # in one run
 
 
-def rivals(device: torch.device) -> dict[str, Callable[[], Training]]:
+class Problem(NamedTuple):
+    head: Callable[[], em.nn.Head]
+    targets: Callable[[np.random.Generator], np.ndarray]
+    loss: Function  # for the engines
+    textbook: Function  # of the raw outputs and y, for the plain loop
+
+
+PROBLEMS = {
+    "a label": Problem(
+        lambda: em.nn.BernoulliHead(32),
+        lambda random: (random.random(_ROWS) < 0.7).astype(float),
+        Objective(),
+        lambda raw, y: nn.functional.binary_cross_entropy_with_logits(raw[:, 0], y),
+    ),
+    "Amini2020": Problem(
+        lambda: em.nn.NormalInverseGammaHead(32),
+        lambda random: random.normal(size=_ROWS),
+        em.methods.Amini2020(0.01),
+        baselines.nig_head(baselines.amini(0.01)),
+    ),
+    "two targets, NIW": Problem(
+        lambda: em.nn.NormalInverseWishartHead(32, 2),
+        lambda random: random.normal(size=(_ROWS, 2)),
+        Objective("inner"),
+        baselines.niw_head(baselines.niw_inner),
+    ),
+}
+
+
+def rivals(case: str, device: torch.device) -> dict[str, Callable[[], Training]]:
     """What makes each way to train. An engine has as many members as a shard."""
-    sizes = {"fused": (5, 50), "batched": (25, 2)}  # members, epochs
+    problem, sizes = PROBLEMS[case], {"fused": (5, 50), "batched": (25, 2)}  # members, epochs
     if device.type != "cpu":
         sizes = {"batched": (100, 32)}  # so many epochs that the warm-up captures the CUDA graph
-    engines = {name: partial(_engine, name, *size, device) for name, size in sizes.items()}
-    return {**engines, "plain": partial(_plain, 10, device)}
+    engines = {name: partial(_engine, problem, name, *size, device) for name, size in sizes.items()}
+    return {**engines, "plain": partial(_plain, problem, 10, device)}
 
 
-def measure(device: torch.device, effort: Effort, seed: int) -> dict[str, Any]:
+def measure(case: str, device: torch.device, effort: Effort, seed: int) -> dict[str, Any]:
     """The quartiles of the seconds for one network and one step."""
     race, clocks = Race({"plain"}), {}
-    for name, make in rivals(device).items():
+    for name, make in rivals(case, device).items():
         with race.attempt(name):
             training = make()
             training.run()
             clocks[name] = partial(_step_time, training, device)
     quartiles = race.run(clocks, effort, seed)
-    return {"quartiles": quartiles, "rounds": race.rounds, "left_out": race.left_out}
+    return {
+        "problem": case,
+        "quartiles": quartiles,
+        "rounds": race.rounds,
+        "left_out": race.left_out,
+    }
 
 
 def _step_time(training: Training, device: torch.device) -> float:
@@ -52,28 +89,29 @@ def _network(last: nn.Module) -> nn.Module:
     return nn.Sequential(nn.Linear(1, 32), nn.Softplus(), nn.Linear(32, 32), nn.Softplus(), last)
 
 
-def _coins(random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    return random.random((_ROWS, 1)), random.random(_ROWS) < 0.7
+def _data(problem: Problem, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return random.random((_ROWS, 1)), problem.targets(random)
 
 
-def _engine(name: str, members: int, epochs: int, device: torch.device) -> Training:
-    plan = em.reference.Plan(
-        lambda: _network(em.nn.BernoulliHead(32)), _coins, None, batch_size=_BATCH
-    )
+def _engine(
+    problem: Problem, name: str, members: int, epochs: int, device: torch.device
+) -> Training:
+    model, data = lambda: _network(problem.head()), partial(_data, problem)
+    plan = em.reference.Plan(model, data, None, loss=problem.loss, batch_size=_BATCH)
     engine = _ENGINES[name]([Member(plan, i, device) for i in range(members)], plan)
     return Training(lambda: engine.train(range(epochs)), members * epochs * _ROWS // _BATCH)
 
 
-def _plain(epochs: int, device: torch.device) -> Training:
-    model = _network(nn.Linear(32, 1)).to(device)
+def _plain(problem: Problem, epochs: int, device: torch.device) -> Training:
+    model = _network(nn.Linear(32, problem.head().raw_features)).to(device)
     optimizer = torch.optim.Adam(model.parameters())
-    x, y = torch.rand(_ROWS, 1).to(device), (torch.rand(_ROWS, 1) < 0.7).float().to(device)
+    x, y = (torch.tensor(x).float().to(device) for x in _data(problem, np.random.default_rng(0)))
 
     def run() -> None:
         for _ in range(epochs):
             for rows in torch.randperm(_ROWS).to(device).split(_BATCH):
                 optimizer.zero_grad()
-                nn.functional.binary_cross_entropy_with_logits(model(x[rows]), y[rows]).backward()
+                problem.textbook(model(x[rows]), y[rows]).mean().backward()
                 optimizer.step()
 
     return Training(run, epochs * _ROWS // _BATCH)

@@ -48,13 +48,12 @@ def measure(
         calls["floor"] = steps.floor(inputs, setting.gradient)
         calls["floor"]()
 
-    wall = {
-        name: partial(clocks.wall_time, call, device, setting.threads)
-        for name, call in calls.items()
-    }
-    if setting.threads > 1:
-        wall["one thread"] = partial(clocks.wall_time, calls["ours"], device, 1)
+    wall = {name: partial(clocks.wall_time, call, device) for name, call in calls.items()}
     quartiles = race.run(wall, effort, seed)
+    if setting.threads > 1:  # afterwards, so that no time holds the cost of a switch
+        torch.set_num_threads(1)
+        calls["ours"]()
+        quartiles |= Race({"one thread"}).run({"one thread": wall["ours"]}, effort, seed)
     entry = {**setting._asdict(), **_timings(quartiles, subject), "rounds": race.rounds}
     entry["agrees"] = all(
         _agree(values[name], values["ours"])

@@ -29,10 +29,15 @@ def findings(document: dict[str, Any]) -> list[str]:
             f"The first call of {entry['case']} takes {entry['cold']:.2g} s, as it compiles a "
             f"kernel, and {entry['again']:.2g} s in a later process."
         )
+    for entry in document["training_steps"]:
+        words = _RIVALS | {"ours": "our loss", "ordinary": "a loss without uncertainty"}
+        times = [f"{1e3 * t[1]:.3g} ms with {words[x]}" for x, t in entry["quartiles"].items()]
+        sentences.append(f"A training step ({entry['problem']}) takes {', '.join(times)}.")
     for entry in document["ensembles"]:
         sentences += [
-            f"An ensemble's {name} engine takes {1e6 * times[1]:.3g} µs for a network and a step, "
-            f"{ratio(entry['quartiles'], 'plain', name):.1f} times as fast as a plain loop."
+            f"An ensemble's {name} engine ({entry['problem']}) takes {1e6 * times[1]:.3g} µs for a "
+            f"network and a step, {ratio(entry['quartiles'], 'plain', name):.1f} times as fast as "
+            "a plain loop."
             for name, times in entry["quartiles"].items()
             if name != "plain"
         ]
@@ -42,10 +47,10 @@ def findings(document: dict[str, Any]) -> list[str]:
 def notes(document: dict[str, Any]) -> list[str]:
     """The rivals that could not run, once for each cause."""
     places: dict[tuple[str, str], list[str]] = {}
-    for entry in *document["cases"], *document["ensembles"]:
+    for entry in *document["cases"], *document["training_steps"], *document["ensembles"]:
         for pair in entry["left_out"].items():
             places.setdefault(pair, []).append(
-                str(setting(entry)) if "case" in entry else "ensemble"
+                str(setting(entry)) if "case" in entry else entry["problem"]
             )
     return [
         f"Left out {rival} ({first}{f' and {len(others)} more' if others else ''}): {cause}"

@@ -15,7 +15,7 @@ import torch
 
 from evidential_math._reporting import results
 
-from . import clocks, ensemble, first_call, peers, report, settings, user_loss
+from . import clocks, ensemble, first_call, peers, report, settings, training, user_loss
 from .cases import CASES
 from .measure import measure
 from .race import DEFAULT, QUICK, cause
@@ -50,8 +50,14 @@ class Run:
             for n in names
             if n in first_call.NAMES and not self._quick
         ]
-        if settings.ENSEMBLE in names:
-            jobs.append(Job("ensembles", settings.ENSEMBLE, partial(ensemble.measure, *options)))
+        for name, section, measured, problems in (
+            (settings.TRAINING, "training_steps", training.measure, training.TASKS),
+            (settings.ENSEMBLE, "ensembles", ensemble.measure, ensemble.PROBLEMS),
+        ):
+            if name in names:
+                jobs += [
+                    Job(section, f"{name}, {x}", partial(measured, x, *options)) for x in problems
+                ]
         return self._deliver(self._perform(jobs))
 
     def loss(self, target: str, family: str, labels: str | None) -> int:
@@ -103,7 +109,7 @@ def _header(device: str, quick: bool, seed: int) -> dict[str, Any]:
         "processor": _processor(),
         "date": time.strftime("%Y-%m-%d"),
         "finished": False,
-        **{section: [] for section in ("failures", "cases", "first_calls", "ensembles")},
+        **{key: [] for key in ("failures", "cases", "first_calls", "training_steps", "ensembles")},
     }
 
 

@@ -9,7 +9,7 @@ import torch
 
 from .cases import CASES, LOSSES, MAIN, MEASURES
 
-ENSEMBLE = "ensemble"
+TRAINING, ENSEMBLE = "training step", "ensemble"
 BATCHES = 128, 1024  # in rows
 MEDIUM, LARGE, LARGER, LARGEST = 2**15, 2**20, 2**23, 2**25  # in values: rows times K or D
 CLASSES = 2, 100, 1000
@@ -56,7 +56,7 @@ class Setting(NamedTuple):
 
 def select(pattern: str | None, quick: bool) -> list[str]:
     """The names that contain the pattern or match it as a glob, in upper or lower case."""
-    names = [*CASES, ENSEMBLE]
+    names = [*CASES, TRAINING, ENSEMBLE]
     if pattern is None:
         return list(MAIN) if quick else names
     text = pattern.lower()

@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from evidential_math.experiments.benchmarks import clocks
 
 

@@ -10,6 +10,7 @@ from unittest import mock
 import pages
 import pytest
 import torch
+
 from evidential_math.experiments.benchmarks import (
     cases,
     clocks,
@@ -22,6 +23,7 @@ from evidential_math.experiments.benchmarks import (
     run,
     settings,
     steps,
+    training,
 )
 from evidential_math.experiments.benchmarks.settings import Setting
 
@@ -143,7 +145,10 @@ def test_the_console_has_a_table(bench, command):
 
 
 def test_the_manuals_tables_come_from_a_run(bench, monkeypatch, tmp_path):
-    monkeypatch.setattr(settings, "select", lambda *_: ["head, Sensoy2018", "ensemble"])
+    monkeypatch.setattr(
+        settings, "select", lambda *_: ["head, Sensoy2018", "training step", "ensemble"]
+    )
+    monkeypatch.setattr(training, "BATCH", 2)
     monkeypatch.setattr(settings.joblib, "cpu_count", lambda: 2)
     monkeypatch.setattr(ensemble, "_ROWS", 128)
     threads = torch.get_num_threads()
@@ -163,7 +168,7 @@ def test_the_manuals_tables_come_from_a_run(bench, monkeypatch, tmp_path):
     assert all(rows["head, Sensoy2018"])
     assert rows["first call, seconds"] == ["", "", "", f"{document['first_calls'][0]['cold']:.2f}"]
     assert all(rows[label][-1] for label in ("two threads against one", "× textbook, K = 1000"))
-    assert rows["plain"][-1] == "1.0"
+    assert all(all(rows[label]) for label in ("ours", "textbook", *ensemble.PROBLEMS))
 
     (tmp_path / "cut.json").write_text(json.dumps(document | {"finished": False}))
     with pytest.raises(SystemExit, match="interrupted"):

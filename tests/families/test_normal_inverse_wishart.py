@@ -152,7 +152,7 @@ def test_squared_losses():
 @pytest.mark.parametrize("link", ["softplus", "exp"])
 @pytest.mark.parametrize("level", [-110.0, -2000.0])
 def test_a_saturated_head_stays_finite_and_trainable(link, level):
-    raw, lower = torch.full((18,), level, requires_grad=True), torch.randn(16, 16)
+    raw, lower = torch.full((18,), level, requires_grad=True), torch.randn(120)
     held = Input(raw[0], link), Input(raw[1], f"1+{link}"), Input(raw[2:], link)
     value = em.inner_loss(NIW._from_head(torch.zeros(16), *held, lower), torch.ones(16))
     value.backward()
@@ -167,14 +167,14 @@ def test_a_saturated_head_is_exact():
     """At D = 1 this is NIG(0, softplus(−110), 2, 1) with a residual of 1."""
     two, root = (Input(torch.tensor(x), "identity") for x in (2.0, [2**0.5]))
     kappa, zero = Input(torch.tensor(-110.0), "softplus"), torch.zeros(1, 1)
-    q = NIW._from_head(zero[0], kappa, two, root, zero).expand((3,))
+    q = NIW._from_head(zero[0], kappa, two, root, zero[0, :0]).expand((3,))
     assert em.inner_loss(q, torch.ones(3, 1)).item() == pytest.approx(55.634, abs=1e-3)
-    q = NIW._from_head(zero[0], two, Input(torch.tensor(-17.0), "1+softplus"), root, zero)
+    q = NIW._from_head(zero[0], two, Input(torch.tensor(-17.0), "1+softplus"), root, zero[0, :0])
     assert q.mean[1, 0].item() == pytest.approx(math.exp(17), rel=1e-6)
 
 
 def test_a_head_gives_its_factor_in_units_of_the_diagonal():
-    one, lower = Input(torch.zeros(()), "exp"), torch.tensor([[9.0, 9.0], [0.5, 9.0]])
+    one, lower = Input(torch.zeros(()), "exp"), torch.tensor([0.5])
     q = NIW._from_head(
         torch.zeros(2), one, one, Input(torch.tensor([2.0, 3.0]).log(), "exp"), lower
     )

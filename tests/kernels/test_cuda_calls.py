@@ -15,7 +15,7 @@ from without_gpu.device import Device
 
 import evidential_math as em
 from evidential_math import methods
-from evidential_math.kernels import backends, fallback, fused
+from evidential_math.kernels import backends, deferred, fallback, fused
 from evidential_math.kernels.evaluate import _CALLS
 
 CLASSES, NUMBERS = em.nn.DirichletHead(None, 10), em.nn.NormalInverseGammaHead(None)
@@ -56,6 +56,28 @@ def test_the_main_losses(device, head, loss, most, rows):
     y = labels(device, rows) if head is CLASSES else raw(device, rows).detach()
     step(device, lambda z: loss(head(z), y), raw(device, rows, head.raw_features))
     assert 0 < len(device.launches) <= most
+    assert device.waits == []
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_small_niw_is_fused(device, size):
+    head, y = em.nn.NormalInverseWishartHead(None, size), raw(device, 8, size).detach()
+    step(device, lambda z: em.inner_loss(head(z), y), raw(device, 8, head.raw_features))
+    assert len(device.launches) <= 12
+    assert device.waits == []
+
+
+def test_a_subclass_is_fused(device, monkeypatch):
+    real = deferred.tensor_without_storage  # the simulated device's tensors are on the CPU
+    monkeypatch.setattr(deferred, "tensor_without_storage", lambda *x: real(*x[:-1], "cpu"))
+
+    class Own(methods.Method):
+        def compose(self, q, y):
+            return {"nll": (1, em.outer_loss(q, y, reduction="none")), "h": (0.1, -q.entropy())}
+
+    y = labels(device)
+    step(device, lambda z: Own()(CLASSES(z), y), raw(device, 8, 10))
+    assert device.launches.count("triton") <= 3
     assert device.waits == []
 
 

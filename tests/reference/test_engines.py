@@ -43,6 +43,9 @@ def simulator(kind, n=150):
             "classes": np.digitize(signal, [-1, 0, 1]),
             "counts": rng.poisson(np.exp(x[:, 0])),
             "real": signal,
+            "triple": x + signal[:, None],
+            "labels": (x[:, :2] > signal[:, None]).astype(int),
+            "ignored": np.where(signal > 1, -100, signal > 0),
             "vector": np.stack([signal, x[:, 1] - signal], -1),
         }[kind]
 
@@ -118,6 +121,21 @@ CASES = {
     "dirichlet": (lambda: em.nn.DirichletHead(7, 4), "classes", Objective("inner", 0.1)),
     "nig": (lambda: em.nn.NormalInverseGammaHead(7), "real", Objective("inner", 0.01)),
     "gamma": (lambda: em.nn.GammaHead(7), "counts", Objective("outer")),
+    "two normals": (lambda: em.nn.NormalHead(7, 2), "vector", Objective()),
+    "two nigs": (lambda: em.nn.NormalInverseGammaHead(7, 2), "vector", Objective("outer", 0.01)),
+    "gaussian": (lambda: em.nn.MultivariateNormalHead(7, 2), "vector", Objective()),
+    "niw": (lambda: em.nn.NormalInverseWishartHead(7, 2), "vector", Objective("inner", 0.01)),
+    "amini": (lambda: em.nn.NormalInverseGammaHead(7, 2), "vector", em.methods.Amini2020(0.1)),
+    "sensoy": (
+        lambda: em.nn.DirichletHead(7, 4),
+        "classes",
+        partial(em.methods.Sensoy2018(), epoch=3),
+    ),
+    "lp": (
+        lambda: em.nn.DirichletHead(7, 4),
+        "classes",
+        em.methods.Tsiligkaridis2021(p=4, regularizer_weight=0.1, diagonal=True),
+    ),
 }
 
 
@@ -127,6 +145,21 @@ def test_training_follows_separate_adam_runs(case, engine):
     head, kind, loss = CASES[case]
     plan = plan_of(network(head), simulator(kind), loss=loss, engine=engine, weight_decay=0.01)
     assert_follows_adam(plan, engine)
+
+
+def test_the_fused_engine_sees_a_setting_change_between_records():
+    def predictions(engine):
+        method = em.methods.Amini2020(0.0)
+
+        def read(q):
+            method.regularizer_weight += 1
+            return {"nu": q.nu}
+
+        options = {"members": 1, "record_every": 2, "read": read, "engine": engine}
+        return train(plan_of(network(CASES["nig"][0]), simulator("real"), loss=method, **options))
+
+    fused, loop = (predictions(engine).history["nu"] for engine in ("fused", "loop"))
+    torch.testing.assert_close(fused, loop, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(("n", "batch"), [(1, 64), (17, 1), (300, 1000)])
@@ -184,8 +217,22 @@ OTHERS = {
     "gelu": (network(CASES["normal"][0], nn.GELU), "real", Objective(), "batched"),
     "own loss": (network(CASES["dirichlet"][0]), "classes", per_batch, "batched"),
     "tensor": (lambda: nn.Linear(3, 1), "real", squared, "batched"),
-    "vector": (lambda: em.nn.MultivariateNormalHead(3, 2), "vector", Objective(), "batched"),
-    "niw": (lambda: em.nn.NormalInverseWishartHead(3, 2), "vector", Objective("outer"), "batched"),
+    "three": (lambda: em.nn.MultivariateNormalHead(3, 3), "triple", Objective(), "fused"),
+    "two labels": (lambda: em.nn.BetaHead(3, 2), "labels", em.methods.Chen2025(), "fused"),
+    "tied": (
+        lambda: em.nn.NormalInverseWishartHead(3, 2, df_per_kappa=1),
+        "vector",
+        Objective("outer"),
+        "batched",
+    ),
+    "of the batch": (network(CASES["nig"][0]), "real", em.methods.Oh2022(), "batched"),
+    "summed": (
+        network(CASES["nig"][0]),
+        "real",
+        partial(CASES["amini"][2], reduction="sum"),
+        "batched",
+    ),
+    "ignored": (network(CASES["dirichlet"][0]), "ignored", em.methods.Chen2025(), "batched"),
     "hidden state": (Projected, "real", Objective(), "loop"),
     "branch": (lambda: Branching(3), "real", Objective(), "loop"),
 }

@@ -4,6 +4,7 @@ import signal
 import time
 
 import pytest
+
 from evidential_math.verification import runner
 from evidential_math.verification.claim import Amendment, Claim, Evidence, Settings
 

@@ -35,6 +35,7 @@ class Case(NamedTuple):
     classes: int | None = None
     raw: bool = False  # whether the arrays are a network's outputs, and not parameters
     dtype: torch.dtype = torch.float32
+    target: tuple[int, ...] = ()  # the shape of a real one
 
     def draw(self, rows: int, extreme: bool) -> tuple[list[Tensor], Tensor]:
         """Ordinary inputs, but with ``extreme`` the contract's whole range in the last third."""
@@ -46,7 +47,7 @@ class Case(NamedTuple):
                 x[-(rows // 3) :] = far[-(rows // 3) :]
             arrays.append(x.requires_grad_())
         if self.classes is None:
-            return arrays, torch.randn(rows, dtype=self.dtype)
+            return arrays, torch.randn(rows, *self.target, dtype=self.dtype)
         return arrays, torch.randint(self.classes, (rows,)).where(torch.arange(rows) != 1, -100)
 
 
@@ -76,8 +77,15 @@ def _of_numbers(method: Callable[..., Tensor], heads: int = 1) -> Case:
     return Case(loss, [(4,)] * heads, raw=True)
 
 
+def _of_vectors(size: int) -> Case:
+    head = em.nn.NormalInverseWishartHead(None, size)
+    return Case(
+        lambda z, y: em.inner_loss(head(z), y), [(head.raw_features,)], raw=True, target=(size,)
+    )
+
+
 _SENSOY = partial(methods.Sensoy2018(), epoch=3)
-_GAMMA_HEAD = em.nn.GammaHead(None)
+_GAMMA_HEAD, _BETA_HEAD = em.nn.GammaHead(None), em.nn.BetaHead(None)
 CASES = {
     "NIG inner": Case(_nig, [()] * 4),
     "head, Amini2020": _of_numbers(methods.Amini2020()),
@@ -93,6 +101,8 @@ CASES = {
     ),
     "head, Bao2021, K = 10": _of_classes(partial(methods.Bao2021(), epoch=3), 10),
     "two heads, Ma2021": _of_numbers(methods.Ma2021(), heads=2),
+    "head, Beta outer": Case(lambda z, y: em.outer_loss(_BETA_HEAD(z), y), [(2,)], 2, raw=True),
+    "head, NIW inner, D = 4": _of_vectors(4),
 }
 
 

@@ -12,7 +12,8 @@ from torch.nn.functional import logsigmoid
 from ... import _checks
 from ..._devices import widest
 from ...kernels.evaluate import Input, evaluate
-from ...special import incomplete
+from ...special import incomplete, ops
+from ...special.formula import Adapter
 from ..classes import fitting, formulas
 from ..classes.chart import ClassChart
 from ..classes.family import ClassFamily, densest
@@ -26,6 +27,10 @@ class _Chart(ClassChart):
     def parameters(self, x: Tensor) -> dict[str, Tensor]:
         a = super().parameters(x)["concentration"]
         return {"concentration1": a[..., 1], "concentration0": a[..., 0]}
+
+
+def _paired(one: Any, zero: Any) -> Any:
+    return [ops.join([zero, one])], lambda d_a: ops.split(d_a, 2)[::-1]
 
 
 class Beta(ClassFamily, Scalar):
@@ -50,6 +55,7 @@ class Beta(ClassFamily, Scalar):
     }
     support = constraints.unit_interval
     _observes, _chart = "binary", _Chart
+    _adapter = Adapter(_paired, widths=(0, 0), sources=(0,), classes=2)
 
     def __init__(
         self, concentration1: Any, concentration0: Any, validate_args: bool | None = None

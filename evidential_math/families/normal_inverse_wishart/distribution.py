@@ -1,5 +1,6 @@
 """The normal-inverse-Wishart family, over the mean and the covariance of a Gaussian vector."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,7 +11,8 @@ from torch.distributions import constraints
 
 from ... import _checks
 from ..._devices import wide
-from ...kernels.evaluate import Input, evaluate
+from ...kernels.evaluate import Input, evaluate, runs_as_machine_code
+from ...special.formula import Adapter
 from ...special.scaled import Scaled, over_excess, root_over_excess, where
 from ..base import Base, Position
 from ..closed_form import ClosedFormFamily, as_parameters, broadcast, replaced
@@ -19,10 +21,13 @@ from ..normal_inverse_gamma import NormalInverseGamma
 from ..normal_inverse_gamma.formulas import posterior_location
 from ..normal_inverse_gamma.measures import pairwise_kl
 from ..scalar import Scalar
-from . import formulas, measures
+from . import formulas, measures, whitening
 from .chart import VectorChart
 from .factors import (
     Factor,
+    Given,
+    cholesky,
+    expanded,
     identity,
     is_positive_definite,
     require_lower_cholesky,
@@ -79,7 +84,7 @@ class NormalInverseWishart(ClosedFormFamily):
     support = _MeanAndCovariance()
     _formulas = formulas
     _elementwise = False
-    float64_attributes = "_kappa", "_alpha", "_factor"
+    float64_attributes = "_kappa", "_alpha", "_scale"
     _observes, _chart = "vectors", VectorChart
 
     def __init__(
@@ -107,8 +112,8 @@ class NormalInverseWishart(ClosedFormFamily):
                 else:
                     require_positive_definite(name, matrix)
         alpha = Input(0.5 * (wide(df) - (size - 1)), "identity")
-        factor = Factor.of_tril(matrix) if scale is None else Factor.of_matrix(matrix)
-        self._store(loc, Input(kappa, "identity"), alpha, factor, validate)
+        given = Given("tril" if scale is None else "matrix", matrix)
+        self._store(loc, Input(kappa, "identity"), alpha, given, validate)
 
     @classmethod
     def fit(cls, samples: Any) -> Self:
@@ -159,34 +164,33 @@ class NormalInverseWishart(ClosedFormFamily):
             alpha: α = (df − D + 1)/2, of shape [...], which is the NIG's α at D = 1. Any link
                 gives df > D − 1; a "1+" link gives df > D + 1 and keeps df − D − 1 exact.
             diagonal: d, the diagonal of ``scale_tril``, of shape [..., D].
-            lower: N, of shape [..., D, D], of which only the strictly lower part is read. Each
-                column is in units of its diagonal entry: ``scale_tril`` = (I + N)·diag(d). That
-                keeps the losses finite however small d is.
+            lower: The entries of a strictly lower triangular N, row by row. Each column is in
+                units of its diagonal entry: ``scale_tril`` = (I + N)·diag(d). That keeps the
+                losses finite however small d is.
         """
-        unit = wide(lower).tril(-1)
-        factor = Factor(unit + identity(unit), Input(wide(diagonal.raw), diagonal.link))
-        return object.__new__(cls)._store(loc, kappa, alpha, factor, False)
+        scale = Given("head", lower, diagonal)
+        return object.__new__(cls)._store(loc, kappa, alpha, scale, False)
 
     def _store(
         self,
         loc: Tensor,
         kappa: Input,
         alpha: Input,
-        factor: Factor,
+        scale: Factor | Given,
         validate_args: bool,
         batch: Sequence[int] | None = None,
     ) -> Self:
-        """Hold the parameters at one batch shape, and all but ``loc`` in the widest dtype."""
+        """Hold the parameters at one batch shape, with κ and α in the widest dtype."""
         size = loc.shape[-1]
         if batch is None:
-            shapes = loc.shape[:-1], kappa.raw.shape, alpha.raw.shape, factor.unit.shape[:-2]
-            batch = torch.broadcast_shapes(*shapes, factor.diagonal.raw.shape[:-1])
-        self.loc = loc.expand(*batch, size)
+            shapes = [loc.shape[:-1], kappa.raw.shape, alpha.raw.shape, *scale.batch_shapes()]
+            batch = shapes[0] if shapes[1:] == shapes[:-1] else torch.broadcast_shapes(*shapes)
+        self.loc = expanded(loc, batch, 1)
         batch = self.loc.shape[:-1]
         self._kappa, self._alpha = (
-            Input(wide(x.raw).expand(batch), x.link) for x in (kappa, alpha)
+            Input(expanded(wide(x.raw), batch), x.link) for x in (kappa, alpha)
         )
-        self._factor = factor.expand(batch)
+        self._scale = scale.expand(batch)
         event = torch.Size((size + 1, size))
         super(ClosedFormFamily, self).__init__(batch, event, validate_args=False)
         self._validate_args = validate_args
@@ -196,8 +200,19 @@ class NormalInverseWishart(ClosedFormFamily):
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
         new = type(self).__new__(type(self)) if _instance is None else _instance
-        held = self.loc, self._kappa, self._alpha, self._factor
+        held = self.loc, self._kappa, self._alpha, self._scale
         return new._store(*held, self._validate_args, batch_shape)
+
+    @property
+    def _factor(self) -> Factor:
+        return self._scale.factor() if isinstance(self._scale, Given) else self._scale
+
+    def _joinable(self, others: Sequence[Self]) -> Self:
+        if len({getattr(q._scale, "form", None) for q in others}) == 1:
+            return self
+        new = copy.copy(self)
+        new._scale = self._factor
+        return new
 
     @property
     def observation_shape(self) -> torch.Size:
@@ -248,12 +263,13 @@ class NormalInverseWishart(ClosedFormFamily):
 
     @property
     def stddev(self) -> Tensor:
-        excess, variances = unsqueezed(self._alpha.positive().minus_one()), self._factor.variances()
+        factor = self._factor
+        excess, variances = unsqueezed(self._alpha.positive().minus_one()), factor.variances()
         of_mean = root_over_excess(variances / unsqueezed(2 * self._kappa.positive()), excess)
         # In `variance`, Sᵢⱼ² is SᵢᵢSⱼⱼ times the square of a correlation, which stays in range.
         excess = unsqueezed(excess)
         e = where(excess.mantissa > 0, excess, 1.0)
-        shares = ((e + 1) * Scaled(self._factor.correlations().square()) + e) / (2 * e + 1)
+        shares = ((e + 1) * Scaled(factor.correlations().square()) + e) / (2 * e + 1)
         products = unsqueezed(variances) / (2 * e) * (unsqueezed(variances, -2) / (2 * e))
         entries = root_over_excess(products * shares, excess - 1.0)
         return self._rounded(torch.cat([of_mean.unsqueeze(-2), entries], -2))
@@ -375,6 +391,9 @@ class NormalInverseWishart(ClosedFormFamily):
     def _like(self) -> Tensor:
         return self.loc
 
+    def _as_held(self) -> Tensor:
+        return self.loc
+
     def _operands(self) -> tuple[Input, ...]:
         return self._kappa, self._alpha, self._factor.diagonal
 
@@ -408,30 +427,45 @@ class NormalInverseWishart(ClosedFormFamily):
         weight: Any = None,
         total: bool = False,
     ) -> Tensor:
-        residual = wide(y) - wide(self.loc)
         if base == "nll":
-            whitened = self._factor.decorrelate(residual)
-            values = super()._loss(position, base, whitened, entropy_weight, weight, total)
-            return self._rounded(values, y)
+            return self._rounded(super()._loss(position, base, y, entropy_weight, weight, total), y)
+        residual = wide(y) - wide(self.loc)
         values = (residual * residual).sum(-1)
         if position == "outer":
             values = values + self._variance_of_mean().sum(-1)
         return self._rounded(self._objective(values, entropy_weight, weight, total), y)
 
+    def _kernel_inputs(self, y: Tensor, half: bool = False) -> tuple[list[Input], Adapter | None]:
+        scale, size = self._scale, self.loc.shape[-1]
+        few = size <= whitening.FEW_DIMENSIONS
+        if isinstance(scale, Given) and (
+            few or (size <= whitening.MOST_DIMENSIONS and runs_as_machine_code([self.loc, y]))
+        ):
+            if scale.form == "matrix" and not few:
+                scale = Given("tril", cholesky(scale.entries)[0])
+            inputs = [self._kappa, self._alpha, Input(self.loc), *scale.inputs(), Input(y)]
+            return inputs, whitening.ADAPTERS[scale.form, size]
+        factor = self._factor
+        whitened = Input(factor.decorrelate(wide(y) - wide(self.loc)))
+        return [self._kappa, self._alpha, factor.diagonal, whitened], None
+
     def _entropy(self) -> Tensor:
         return super().entropy()
 
     def _harmless(self, kept: Tensor) -> Self:
-        positive = self._kappa, self._alpha, self._factor.diagonal
+        factor, size = self._factor, self.loc.shape[-1]
+        positive = self._kappa, self._alpha, factor.diagonal
         kappa, alpha, diagonal = (Input(replaced(x.raw, kept), x.link) for x in positive)
-        lower = replaced(self._factor.unit, kept, 0.0)
+        rows, columns = torch.tril_indices(size, size, -1, device=kept.device)
+        lower = replaced(factor.unit[..., rows, columns], kept, 0.0)
         return self._from_head(replaced(self.loc, kept), kappa, alpha, diagonal, lower)
 
     def _kl(self, other: Self) -> Tensor:
         self._check_pair(other)
         factor, df = self._factor, self._df()
         scale, slope = other._factor.frozen(factor, df, other._df())
-        inputs = *self._operands(), other._kappa, other._alpha, scale.diagonal
+        own = self._kappa, self._alpha, factor.diagonal
+        inputs = *own, other._kappa, other._alpha, scale.diagonal
         shift = factor.distance(wide(other.loc) - wide(self.loc), df * other._kappa.positive())
         squares = shift + factor.shear(scale, df) + slope
         return self._rounded(evaluate(formulas.kl, inputs) + 0.5 * squares, other.loc)
@@ -447,7 +481,8 @@ def _dimension(loc: Tensor, kappa: Tensor, df: Tensor, name: str, matrix: Tensor
             f"got {list(matrix.shape)}"
         )
     batches = {"loc's batch": loc.shape[:-1], "kappa": kappa.shape, "df": df.shape}
-    broadcast({**batches, f"{name}'s batch": matrix.shape[:-2]})
+    if not loc.shape[:-1] == kappa.shape == df.shape == matrix.shape[:-2]:
+        broadcast({**batches, f"{name}'s batch": matrix.shape[:-2]})
     return size
 
 

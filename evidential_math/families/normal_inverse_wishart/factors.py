@@ -1,7 +1,8 @@
 """Positive definite matrices as Cholesky factors whose diagonal may be saturated."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -23,6 +24,22 @@ def unsqueezed(x: Scaled, dim: int = -1) -> Scaled:
 def identity(like: Tensor) -> Tensor:
     """The identity matrix of the size of the last axis."""
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def strictly_lower(entries: Tensor, size: int) -> Tensor:
+    """Matrices [..., size, size] that hold the entries below their diagonal, row by row."""
+    index = torch.arange(size, device=entries.device)
+    rows = index.unsqueeze(-1)
+    places = torch.where(index < rows, rows * (rows - 1) // 2 + index + 1, 0)
+    return torch.nn.functional.pad(entries, (1, 0))[..., places]
+
+
+def cholesky(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The factor of the symmetric part, and that part; NaN if it is not positive definite."""
+    matrix = 0.5 * (wide(matrix) + wide(matrix).mT)
+    tril, failure = torch.linalg.cholesky_ex(matrix)
+    valid = (failure == 0)[..., None, None]
+    return torch.where(valid, tril, math.nan), torch.where(valid, matrix, math.nan)
 
 
 def is_positive_definite(matrix: Tensor) -> Tensor:
@@ -70,11 +87,10 @@ class Factor(NamedTuple):
 
     @classmethod
     def of_matrix(cls, matrix: Tensor) -> Self:
-        """The factor of the symmetric part; NaN if that is not positive definite."""
-        matrix = 0.5 * (wide(matrix) + wide(matrix).mT)
-        tril, failure = torch.linalg.cholesky_ex(matrix)
-        valid = (failure == 0)[..., None, None]
-        return cls.of_tril(torch.where(valid, tril, math.nan), torch.where(valid, matrix, math.nan))
+        return cls.of_tril(*cholesky(matrix))
+
+    def batch_shapes(self) -> list[torch.Size]:
+        return [self.unit.shape[:-2], self.diagonal.raw.shape[:-1]]
 
     def expand(self, batch_shape: torch.Size) -> "Factor":
         size, (raw, link) = self.unit.shape[-1], self.diagonal
@@ -173,3 +189,47 @@ class Factor(NamedTuple):
 
     def _solve(self, x: Tensor) -> Tensor:
         return torch.linalg.solve_triangular(self.unit, x, upper=False)
+
+
+class Given(NamedTuple):
+    """Ψ as it was given. A loss's kernel reads that, and all else asks for its `Factor`.
+
+    Attributes:
+        form: Whether ``entries`` is Ψ, its Cholesky factor, or what lies below the diagonal of U.
+        entries: Of shape [..., D, D], or from a head [..., D(D − 1)/2].
+        diagonal: d, if it is from a head.
+    """
+
+    form: Literal["matrix", "tril", "head"]
+    entries: Tensor
+    diagonal: Input | None = None
+
+    def factor(self) -> Factor:
+        if self.diagonal is None:
+            return (Factor.of_tril if self.form == "tril" else Factor.of_matrix)(self.entries)
+        raw, link = self.diagonal
+        below = strictly_lower(wide(self.entries), raw.shape[-1])
+        return Factor(below + identity(below), Input(wide(raw), link))
+
+    def batch_shapes(self) -> list[torch.Size]:
+        if self.diagonal is None:
+            return [self.entries.shape[:-2]]
+        return [self.entries.shape[:-1], self.diagonal.raw.shape[:-1]]
+
+    def expand(self, batch_shape: torch.Size) -> "Given":
+        if self.diagonal is None:
+            return Given(self.form, expanded(self.entries, batch_shape, 2))
+        diagonal = Input(expanded(self.diagonal.raw, batch_shape, 1), self.diagonal.link)
+        return Given(self.form, expanded(self.entries, batch_shape, 1), diagonal)
+
+    def inputs(self) -> list[Input]:
+        """For the adapter of this form."""
+        if self.diagonal is None:
+            return [Input(self.entries.flatten(-2), "identity")]
+        return [self.diagonal, *[Input(self.entries)] * (self.entries.shape[-1] > 0)]
+
+
+def expanded(x: Tensor, batch_shape: Sequence[int], axes: int = 0) -> Tensor:
+    """x with so many axes of its own at a batch shape, and x itself if it has that already."""
+    shape = (*batch_shape, *x.shape[x.dim() - axes :])
+    return x if x.shape == shape else x.expand(shape)

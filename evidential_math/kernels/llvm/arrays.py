@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from llvmlite.ir import GlobalVariable, Type, Value, VectorType
 
-from .builder import BYTE, FLOAT, I64, Builder, Index
+from .builder import BYTE, FLOAT, I16, I64, Builder, Index
 
 _SIDE = 8  # of the square blocks that are transposed in registers
 # A transposition in the shuffles that AVX has. Each round replaces every pair of rows at some
@@ -105,7 +105,7 @@ class Elements:
             for x, stack, target in copies:
                 with b.loop(0, b.mul(count, x.stride)) as i:
                     # Atomic only so that LLVM does not turn the loop into a call of memcpy.
-                    size = 4 if x.scalar == FLOAT else 8
+                    size = {I16: 2, FLOAT: 4}.get(x.scalar, 8)
                     item = b.load_atomic(b.at(x.scalar, stack, i), "monotonic", size, typ=x.scalar)
                     b.write(item, b.at(x.scalar, target, i))
 

@@ -9,9 +9,10 @@ from llvmlite import ir
 from llvmlite.ir import Type, Value, VectorType
 
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
-BYTE, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+BYTE, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 POINTER = BYTE.as_pointer()
 TYPES = {torch.float32: FLOAT, torch.float64: DOUBLE, torch.int64: I64}
+TYPES |= {torch.float16: I16, torch.bfloat16: I16}  # as bits, which `halves` converts
 
 Index: TypeAlias = Value | int  # an i64, which may be known before the code runs
 

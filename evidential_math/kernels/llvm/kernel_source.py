@@ -6,11 +6,12 @@ for each input: its address, its strides over elements and over classes, and the
 gradient. It ends with a double for each chunk, the sum of its values. Outputs are contiguous.
 """
 
-from llvmlite.ir import Value, VectorType
+from llvmlite.ir import ArrayType, Value, VectorType
 
 from ..graph import Graph, Signature
+from . import halves
 from .arrays import Array, Elements, Scratch
-from .builder import DOUBLE, I64, POINTER, TYPES, Builder, Index
+from .builder import DOUBLE, FLOAT, I16, I64, POINTER, TYPES, Builder, Index
 from .reductions import Sum
 from .walker import LoopingWalker
 
@@ -24,7 +25,7 @@ class KernelSource:
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._graph = signature, Graph(signature)
-        self._per_class = signature.program.per_class
+        self._per_class, self._widths = self._graph.looped, signature.program.widths
         self._nodes = self._graph.schedule()
         # A vector fills a cache line. The tensors are aligned alike and evict each other from the
         # cache, so a line that was used only in part would have to be fetched again.
@@ -50,7 +51,8 @@ class KernelSource:
             address, stride, class_stride, gradient = entries[4 * i : 4 * i + 4]
             scalar = TYPES[slot.dtype]
             self._inputs.append(Array(scalar, b.inttoptr(address, POINTER), stride, class_stride))
-            stride = classes if i in self._per_class else I64(len(self._columns(i)))
+            width = self._widths.get(i, len(self._columns(i)))
+            stride = classes if i in self._per_class else I64(width)
             self._gradients.append(Array(scalar, b.inttoptr(gradient, POINTER), stride))
         self._scratch = Scratch(b, b.inttoptr(scratch, POINTER), self._take(next_scratch), classes)
 
@@ -94,6 +96,9 @@ class KernelSource:
         inputs = [node for node in self._nodes if node.op == "input"]
         for i in (int(node.data) for node in inputs if node.per_class):
             self._elements.transpose(self._inputs[i], scratch.classes, scratch.buffer(("input", i)))
+        self._entries = {i: self._on_stack(i) for i in self._widths}
+        for i, buffer in self._entries.items():
+            self._elements.transpose(self._inputs[i], I64(self._widths[i]), buffer)
         walker.compute([node for node in inputs if not node.per_class])
 
         walker.reduce(self._nodes)
@@ -104,7 +109,11 @@ class KernelSource:
                 for i in by_class:
                     gradient = self._gradient(i, k)
                     b.write(gradient, scratch.entry(("gradient", i), gradient.type, k))
-        walker.compute([graph.value, *by_element.values()])
+        walker.compute([node for node in graph.results() if not node.per_class])
+        for i, nodes in graph.entries.items():  # in the place of the input, which has been read
+            for j, node in enumerate(nodes):
+                entry = self._as_stored(i, walker.value(node))
+                b.write(entry, b.at(entry.type, self._entries[i], j))
 
         outputs = [
             (self._gradients[i], [self._gradient(j) for j in self._columns(i)])
@@ -120,6 +129,14 @@ class KernelSource:
         for i in by_class:
             buffer = scratch.buffer(("gradient", i))
             self._elements.transpose(self._gradients[i], scratch.classes, buffer, back=True)
+        for i in graph.entries:
+            width = I64(self._widths[i])
+            self._elements.transpose(self._gradients[i], width, self._entries[i], back=True)
+
+    def _on_stack(self, i: int) -> Value:
+        """A buffer with a vector for each entry of input i."""
+        vector = VectorType(self._inputs[i].scalar, self._vector.count)
+        return self._builder.variable(ArrayType(vector, self._widths[i]))
 
     def _columns(self, i: int) -> range:
         """The inputs that are the columns of one array with input i, or else i alone."""
@@ -127,15 +144,25 @@ class KernelSource:
         return interleaved if i in interleaved else range(i, i + 1)
 
     def _read_input(self, i: int, k: Index) -> Value:
+        b, vector = self._builder, VectorType(self._inputs[i].scalar, self._vector.count)
         if i in self._per_class:
-            vector = VectorType(self._inputs[i].scalar, self._vector.count)
-            return self._builder.read(vector, self._scratch.entry(("input", i), vector, k))
-        if i not in self._loaded:
-            columns = self._columns(i)
-            vectors = self._elements.load(self._inputs[columns[0]], len(columns))
-            self._loaded.update(zip(columns, vectors, strict=True))
-        return self._loaded[i]
+            value = b.read(vector, self._scratch.entry(("input", i), vector, k))
+        elif i in self._widths:
+            value = b.read(vector, b.at(vector, self._entries[i], k))
+        else:
+            if i not in self._loaded:
+                columns = self._columns(i)
+                vectors = self._elements.load(self._inputs[columns[0]], len(columns))
+                self._loaded.update(zip(columns, vectors, strict=True))
+            value = self._loaded[i]
+        dtype = self._signature.slots[i].dtype
+        return halves.widened(b, value, dtype) if vector.element == I16 else value
 
     def _gradient(self, i: int, k: Index = 0) -> Value:
-        gradient = self._walker.value(self._graph.gradients[i], k)
-        return self._builder.convert(gradient, self._gradients[i].scalar)
+        return self._as_stored(i, self._walker.value(self._graph.gradients[i], k))
+
+    def _as_stored(self, i: int, gradient: Value) -> Value:
+        b, scalar = self._builder, self._gradients[i].scalar
+        if scalar == I16:
+            return halves.narrowed(b, b.convert(gradient, FLOAT), self._signature.slots[i].dtype)
+        return b.convert(gradient, scalar)

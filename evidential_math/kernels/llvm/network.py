@@ -2,8 +2,30 @@
 
 from typing import NamedTuple
 
+import torch
+
 from ...special.formula import Formula
 from ..program import Program
+
+ZERO = -1
+
+
+class Loss(NamedTuple):
+    """An example's loss: the mean of a program over one or more independent targets.
+
+    Attributes:
+        program: Its inputs are some parameters, the target, and numbers such as coefficients.
+        dtype: In which it is computed.
+        targets: How many columns y has.
+        sources: For each independent target and each input, where its value is, or that of each
+            class. The raw outputs are counted first, then the columns of y, then the numbers.
+            `ZERO` is the constant 0.
+    """
+
+    program: Program
+    dtype: torch.dtype
+    targets: int
+    sources: tuple[tuple[tuple[int, ...], ...], ...]
 
 
 class Network(NamedTuple):
@@ -12,12 +34,8 @@ class Network(NamedTuple):
     Attributes:
         widths: The numbers of inputs, of units in each hidden layer, and of raw outputs.
         activations: One for each hidden layer.
-        loss: Its inputs are some parameters, the target, and −λ if it has an entropy.
-        outputs: For each of those parameters, its raw output, or one for each class. −1 stands
-            for the constant 0.
     """
 
     widths: tuple[int, ...]
     activations: tuple[Formula, ...]
-    loss: Program
-    outputs: tuple[tuple[int, ...], ...]
+    loss: Loss

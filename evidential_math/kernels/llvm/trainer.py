@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 
 import torch
 from llvmlite.ir import Value, VectorType
@@ -9,9 +10,9 @@ from llvmlite.ir import Value, VectorType
 from ...special.formula import Formula
 from ..graph import Graph, Signature, Slot
 from ..program import Program, Summand
-from .builder import DOUBLE, FLOAT, I64, POINTER, Builder
+from .builder import DOUBLE, FLOAT, I64, POINTER, TYPES, Builder
 from .jit import compile_function
-from .network import Network
+from .network import ZERO, Network
 from .products import GROUP, VECTOR, Products, Units
 from .walker import Walker
 
@@ -21,11 +22,12 @@ _TILE = 4 * GROUP  # the examples of a batch that are taken together; their unit
 class Trainer:
     """Machine code that trains one network in float32, by Adam with these constants.
 
-    ``train(state, powers, scratch, x, y, orders, rates, epochs, n, batch, decay, −λ)`` takes the
-    addresses of contiguous arrays, then numbers. ``state`` has four rows of `size` floats: the
+    ``train(state, powers, scratch, x, y, numbers, orders, rates, epochs, n, batch, decay)`` takes
+    the addresses of contiguous arrays, then numbers. ``state`` has four rows of `size` floats: the
     weights and biases layer by layer, their gradient, and Adam's two moments. ``powers`` has β₁ᵗ
-    and β₂ᵗ as doubles, and ``scratch`` has `scratch_size` floats. For each epoch, ``orders`` has a
-    permutation of the n examples and ``rates`` a learning rate as a double.
+    and β₂ᵗ as doubles, ``scratch`` has `scratch_size` floats, and ``numbers`` the loss's doubles.
+    For each epoch, ``orders`` has a permutation of the n examples and ``rates`` a learning rate as
+    a double.
     """
 
     def __init__(self, network: Network, betas: tuple[float, float], epsilon: float) -> None:
@@ -34,10 +36,9 @@ class Trainer:
         self.size, self.scratch_size = source.size, source.scratch_size
 
 
-def _graph(program: Program, differentiated: int) -> Graph:
-    """The program in float32, with the gradients of so many of its first inputs."""
-    slots = tuple(Slot(torch.float32, False, i < differentiated) for i in range(len(program.links)))
-    return Graph(Signature(program, slots, torch.float32, False))
+def _graph(program: Program, needed: Sequence[bool], dtype: torch.dtype = torch.float32) -> Graph:
+    slots = tuple(Slot(torch.float32, False, need) for need in needed)
+    return Graph(Signature(program, slots, dtype, False))
 
 
 class _Source:
@@ -45,10 +46,10 @@ class _Source:
 
     def __init__(self, network: Network, betas: tuple[float, float], epsilon: float) -> None:
         self._network, self._betas, self._epsilon = network, betas, epsilon
-        self._builder = b = Builder("train", *[POINTER] * 7, *[I64] * 3, FLOAT, FLOAT)
+        self._builder = b = Builder("train", *[POINTER] * 8, *[I64] * 3, FLOAT)
         self.function = b.function
         self._state, self._powers, self._scratch, self._x, self._y = self.function.args[:5]
-        orders, rates, epochs, n, batch, decay, self._coefficient = self.function.args[5:]
+        self._numbers, orders, rates, epochs, n, batch, decay = self.function.args[5:]
         for argument in self._state, self._powers, self._scratch:
             argument.add_attribute("noalias")
         self._lay_out_memory()
@@ -57,7 +58,8 @@ class _Source:
             order = b.at(I64, orders, b.mul(epoch, n))
             with b.loop(0, n, batch) as start:
                 size = b.minimum(b.sub(n, start), batch)
-                share = b.fdiv(FLOAT(1), b.sitofp(size, FLOAT))
+                elements = b.mul(size, I64(len(network.loss.sources)))
+                share = b.fdiv(FLOAT(1), b.sitofp(elements, FLOAT))
                 with b.loop(0, size, _TILE) as done:
                     rows = b.at(I64, order, b.add(start, done))
                     count = b.minimum(b.sub(size, done), _TILE)
@@ -81,7 +83,7 @@ class _Source:
         # The slopes of the activations, which the backward pass turns into ∂loss/∂(their input).
         self._deltas = [self._allocate(width) for width in widths[1:]]
         # An example's share is its weight in the mean loss of the batch.
-        self._targets, self._shares = self._allocate(1), self._allocate(1)
+        self._targets, self._shares = self._allocate(self._network.loss.targets), self._allocate(1)
 
     def _allocate(self, width: int) -> Units:
         units = Units(self._builder.at(FLOAT, self._scratch, self.scratch_size), width)
@@ -91,18 +93,17 @@ class _Source:
 
     def _gather(self, rows: Value, count: Value, groups: Value, share: Value) -> None:
         """Copy a tile's examples. The last group is filled up with the last one, at the share 0."""
-        b, inputs = self._builder, self._units[0]
+        b = self._builder
         last = b.sub(count, I64(1))
         with b.loop(0, groups) as group:
-            first, features = b.mul(group, I64(GROUP)), inputs.at(b, group, 0)
+            first = b.mul(group, I64(GROUP))
             with b.loop(0, GROUP) as lane:
-                i = b.add(first, lane)
-                row = b.read(I64, b.at(I64, rows, b.minimum(i, last)))
-                with b.loop(0, inputs.width) as j:
-                    x = b.read(FLOAT, b.at(FLOAT, self._x, b.offset((row, inputs.width), (j, 1))))
-                    b.write(x, b.at(FLOAT, features, b.offset((j, GROUP), (lane, 1))))
-                y = b.read(FLOAT, b.at(FLOAT, self._y, row))
-                b.write(y, b.at(FLOAT, self._targets.address, i))
+                row = b.read(I64, b.at(I64, rows, b.minimum(b.add(first, lane), last)))
+                for table, units in (self._x, self._units[0]), (self._y, self._targets):
+                    start = units.at(b, group, 0)
+                    with b.loop(0, units.width) as j:
+                        x = b.read(FLOAT, b.at(FLOAT, table, b.offset((row, units.width), (j, 1))))
+                        b.write(x, b.at(FLOAT, start, b.offset((j, GROUP), (lane, 1))))
             shares = b.keep_first(b.splat(share, GROUP), b.sub(count, first))
             b.write(shares, self._shares.at(b, group, 0))
 
@@ -114,7 +115,8 @@ class _Source:
             if delta is not deltas[-1]:
                 self._activate(self._network.activations[i], units[i + 1], delta, groups)
         with self._builder.loop(0, groups) as group:
-            self._differentiate_loss(group)
+            for sources in self._network.loss.sources:
+                self._differentiate_loss(group, sources)
         for i in reversed(range(len(deltas))):
             products.accumulate(self._gradients[2 * i], deltas[i], units[i])
             products.accumulate(self._gradients[2 * i + 1], deltas[i], None)
@@ -123,7 +125,7 @@ class _Source:
 
     def _activate(self, activation: Formula, units: Units, slopes: Units, groups: Value) -> None:
         """Replace the units by their activations, and store the slopes of those."""
-        b, graph = self._builder, _graph(Program((Summand(activation),), (None,)), 1)
+        b, graph = self._builder, _graph(Program((Summand(activation),), (None,)), [True])
         # Vectors of twice the length hide the latency of the polynomials. The last one may reach
         # into a group that is not in use, but not beyond the tile, whose number of groups is even.
         vector = VectorType(FLOAT, 2 * GROUP)
@@ -134,26 +136,33 @@ class _Source:
             b.write(walker.value(graph.value), unit)
             b.write(walker.value(graph.gradients[0]), slope)
 
-    def _differentiate_loss(self, group: Value) -> None:
-        """Store the gradient of the batch's mean loss with respect to a group's raw outputs."""
-        b, program, outputs = self._builder, self._network.loss, self._network.outputs
+    def _differentiate_loss(self, group: Value, sources: Sequence[Sequence[int]]) -> None:
+        """Store the gradient of the batch's mean loss in a group's raw outputs for one target."""
+        b, loss, outputs = self._builder, self._network.loss, self._units[-1].width
 
-        def read(units: Units, unit: int) -> Value:
-            return b.read(VECTOR, units.at(b, group, unit))
+        def read(source: int) -> Value:
+            if source == ZERO:
+                return VECTOR(0)
+            for units in self._units[-1], self._targets:
+                if source < units.width:
+                    return b.read(VECTOR, units.at(b, group, source))
+                source -= units.width
+            return b.splat(b.read(DOUBLE, b.at(DOUBLE, self._numbers, source)), GROUP)
 
-        inputs = [[read(self._units[-1], i) if i >= 0 else VECTOR(0) for i in x] for x in outputs]
-        inputs += [read(self._targets, 0)], [b.splat(self._coefficient, GROUP)]
-        share = read(self._shares, 0)
+        inputs = [list(map(read, x)) for x in sources]
+        share = b.read(VECTOR, self._shares.at(b, group, 0))
 
         def store_gradients(moderate: bool) -> Walker:
-            form = dataclasses.replace(program, moderate=moderate)
-            gradients = list(_graph(form, len(outputs)).gradients.values())
-            walker = Walker(b, VECTOR, len(outputs[0]), lambda i, k: inputs[i][k])
-            walker.compute(gradients)
-            for node, units in zip(gradients, outputs, strict=True):
-                for k, unit in enumerate(units):
-                    if unit >= 0:
-                        gradient = b.fmul(walker.value(node, k), share)
+            form = dataclasses.replace(loss.program, moderate=moderate)
+            graph = _graph(form, [max(x) < outputs for x in sources], loss.dtype)
+            vector = VectorType(TYPES[graph.dtype], GROUP)
+            walker = Walker(b, vector, len(sources[0]), lambda i, k: inputs[i][k])
+            walker.compute(graph.results()[1:])
+            nodes = graph.entries | {i: [x] * len(sources[i]) for i, x in graph.gradients.items()}
+            for i, each in nodes.items():
+                for k, (node, unit) in enumerate(zip(each, sources[i], strict=True)):
+                    if unit != ZERO:
+                        gradient = b.fmul(b.convert(walker.value(node, k), FLOAT), share)
                         b.write(gradient, self._deltas[-1].at(b, group, unit))
             return walker
 

@@ -43,8 +43,8 @@ class Walker:
         builder: Where the instructions go.
         vector: The type to compute in.
         classes: K.
-        read: Gives the vector of an input from its position and a class, which is 0 for an input
-            without classes.
+        read: Gives the vector of an input from its position and a class or an entry, which is 0
+            for an input without a last axis.
     """
 
     def __init__(
@@ -92,6 +92,8 @@ class Walker:
         match node.op:
             case "input":
                 return b.convert(self._read(int(node.data), k), vector.element)
+            case "entry":
+                return b.convert(self._read(*node.data), vector.element)
             case "constant":
                 return self._types[node.kind](node.data)
             case "class_index" | "class_count":

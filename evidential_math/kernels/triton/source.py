@@ -14,6 +14,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 from ..graph import REDUCTIONS, Graph, Node, Signature, ancestors
 
 _SYMBOLS = {
@@ -32,7 +34,12 @@ _ROUNDED = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}  # float32'
 _RECIPROCAL = (
     'tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [{}], tl.float32, True, 1)'
 )
-
+# A type's names in Triton and in PTX, and the letter of its registers.
+_IN_PTX = {
+    torch.float32: ("tl.float32", "f32", "f"),
+    torch.float64: ("tl.float64", "f64", "d"),
+    torch.int64: ("tl.int64", "b64", "l"),
+}
 
 # A thread to a row suits few classes. For more there is a second kernel, in which a row has one of
 # these numbers of threads (its lanes), as an argument says.
@@ -57,6 +64,9 @@ class Source:
     def __init__(self, signature: Signature, shares_rows: bool, ptx: bool) -> None:
         self._signature, self._ptx = signature, ptx
         self._shares_rows, self._threads = shares_rows, threads(shares_rows)
+        # Triton searches the whole kernel for each `tl.load` and `tl.store`, to choose a layout.
+        # With a matrix in each row that takes minutes, so such a kernel writes them in PTX.
+        self._raw_access = ptx and len(signature.program.widths) > 1
         self._lanes = "lanes" if shares_rows else "1"
         self._per_class = signature.program.per_class
         self.parameters = ["values", "rows: tl.int64", "classes: tl.int32", "lanes: tl.int32"]
@@ -108,23 +118,36 @@ class Source:
         nodes = graph.schedule()
         for stage in range(1, max(n.stage for n in nodes) + 1):
             self._reduce([n for n in nodes if n.op in REDUCTIONS and n.stage == stage])
-        if of_classes := {i: n for i, n in graph.gradients.items() if i in self._per_class}:
+        if of_classes := {i: n for i, n in graph.gradients.items() if i in graph.looped}:
             with self._class_loop(list(of_classes.values())) as (k, counts):
                 for i, node in of_classes.items():
                     self._store(f"g{i} + row * classes + {k}", node, counts)
 
         of_rows = {i: n for i, n in graph.gradients.items() if i not in of_classes}
         self._compute([graph.value, *of_rows.values()])
+        for i, entries in graph.entries.items():
+            for j, node in enumerate(entries):
+                self._compute([node])
+                self._store_gradient(i, f"row * {len(entries)} + {j}", node)
         if columns := [of_rows.pop(i) for i in range(self._signature.interleaved) if i in of_rows]:
             self._store_columns([self._names[node.number] for node in columns])
         for i, node in of_rows.items():
-            self._store(f"g{i} + row", node, "leads")
+            self._store_gradient(i, "row", node)
         if not self._signature.total:
             self._store("values + row", graph.value, "leads")
         return self._names[graph.value.number]
 
     def _store(self, address: str, node: Node, mask: str) -> None:
         self._emit(f"tl.store({address}, {self._names[node.number]}, mask={mask})")
+
+    def _store_gradient(self, i: int, offset: str, node: Node) -> None:
+        if not self._raw_access:
+            return self._store(f"g{i} + {offset}", node, "leads")
+        kind, suffix, register = _IN_PTX[self._signature.slots[i].dtype]
+        # It needs no mask: a spare thread writes the last row's values once more.
+        code = f'"st.global.{suffix} [$1], $2;", "=r,l,{register}"'
+        operands = f"(g{i} + {offset}).to(tl.int64), {self._names[node.number]}.to({kind})"
+        self._emit(f"tl.inline_asm_elementwise({code}, [{operands}], tl.int32, False, 1)")
 
     def _store_columns(self, names: list[str]) -> None:
         """A row's 2 or 4 gradients lie side by side, and are stored by one instruction."""
@@ -242,6 +265,9 @@ class Source:
         match node.op:
             case "input":
                 return self._load(int(node.data))
+            case "entry":
+                i, j = node.data
+                return self._load(i, str(j))
             case "constant":
                 return self._constant(node.data, node.kind)
             case "class_index":
@@ -252,14 +278,18 @@ class Source:
                 return f"{operands[0]}.to({kind}, bitcast=True)"
         return self._templates[node.op].format(*operands)
 
-    def _load(self, i: int) -> str:
+    def _load(self, i: int, entry: str = "") -> str:
         kind = self._types["float"]
         if self._signature.slots[i].uniform:
             return self._spread(f"x{i}.to(tl.int64).to(tl.float64, bitcast=True).to({kind})")
         address = f"x{i} + row * stride{i}"
         if i in self._per_class:
-            address += f" + {self._k}.to(tl.int64) * class_stride{i}"
-        return f"tl.load({address}).to({kind})"
+            address += f" + {entry or self._k + '.to(tl.int64)'} * class_stride{i}"
+        if not self._raw_access:
+            return f"tl.load({address}).to({kind})"
+        stored, suffix, register = _IN_PTX[self._signature.slots[i].dtype]
+        code = f'"ld.global.{suffix} $0, [$1];", "={register},l", [({address}).to(tl.int64)]'
+        return f"tl.inline_asm_elementwise({code}, {stored}, True, 1).to({kind})"
 
     def _constant(self, value: float, kind: str = "float") -> str:
         text = repr(value) if math.isfinite(value) else f"float('{value}')"

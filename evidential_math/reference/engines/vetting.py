@@ -19,6 +19,7 @@ from ... import _torch_internals
 from ..members import Member
 from ..plan import Plan
 from .base import Unsupported
+from .objective import called
 
 
 def intervention(device: torch.device) -> str | None:
@@ -33,7 +34,7 @@ def intervention(device: torch.device) -> str | None:
 def require_plain(member: Member, plan: Plan) -> None:
     """Require that the gradients follow from the classes' `forward` and the tensors' values."""
     model = member.model
-    modules = [x for x in (model, plan.loss) if isinstance(x, torch.nn.Module)]
+    modules = [x for x in (model, called(plan.loss)) if isinstance(x, torch.nn.Module)]
     owned = [*model.parameters(), *model.buffers()]
     if cause := intervention(member.device):
         raise _needs_loop(cause)
