@@ -16,6 +16,7 @@ ENVIRONMENT = ROOT / ".nox" / "shared"
 # pip would compile thousands of files that never load. Importing compiles those that do, once:
 # where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile them again.
 _USED = "torch._dynamo, scipy.stats, sympy, hypothesis.strategies, matplotlib.figure, joblib"
+_FOR_TABLES = ("pandas", "scikit-learn", "pyarrow", "openpyxl")
 
 
 def interpreter(environment: Path) -> str:
@@ -29,7 +30,7 @@ def requirements(everything: bool) -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     if everything:
         return project["dependencies"] + project["optional-dependencies"]["dev"]
-    return ["nox", *(x for x in project["dependencies"] if not x.startswith("pandas"))]
+    return ["nox", *(x for x in project["dependencies"] if not x.startswith(_FOR_TABLES))]
 
 
 def prepare(everything: bool = True) -> str:

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-
 from evidential_math.verification import accuracy
 from evidential_math.verification.claim import REGISTRY, Claim, Evidence
 from evidential_math.verification.numerics import contract

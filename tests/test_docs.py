@@ -7,7 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-
 from evidential_math.verification.claim import REGISTRY
 from evidential_math.verification.claims import all_claims
 

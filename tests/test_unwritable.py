@@ -7,10 +7,10 @@ from unittest import mock
 
 import pytest
 import torch
+from evidential_math.experiments.studies import run_experiment
 
 import evidential_math as em
 from evidential_math._files import require_writable
-from evidential_math.experiments.studies import run_experiment
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX permissions")
 

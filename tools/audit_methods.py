@@ -43,6 +43,15 @@ ROWS = [
     Row("Bao2021()", "dirichlet", "epoch=0", alpha_min=1),
     Row("Bao2021()", "dirichlet", "epoch=50", alpha_min=1),
     Row("Kotelevskii2023()", "dirichlet", "log_evidence=zeros(y)", alpha_min=1),
+    Row("Deng2023()", "dirichlet", "epoch=0", alpha_min=1),
+    Row("Deng2023()", "dirichlet", "epoch=10", alpha_min=1),
+    Row("PandeyYu2023()", "dirichlet", "epoch=10", alpha_min=1),
+    Row("Chen2024()", "dirichlet", "epoch=10", alpha_min=0.1),
+    Row("Chen2025()", "dirichlet", alpha_min=0.1),
+    Row("Han2021()", "dirichlet", "epoch=0", alpha_min=1),
+    Row("Han2021()", "dirichlet", "epoch=10", alpha_min=1),
+    Row("Xu2024()", "dirichlet", "epoch=0", alpha_min=1),
+    Row("Xu2024()", "dirichlet", "epoch=10", alpha_min=1),
     Row("Charpentier2022()", "gamma"),
     Row("Charpentier2022()", "nig", labels=HEAVY),
     Row("Amini2020()", "nig", labels=HEAVY),
@@ -51,25 +60,28 @@ ROWS = [
     Row("Pandey2023()", "nig", "distance=zeros(y)", HEAVY),
     Row("Meinert2023(power=1)", "nig", labels=HEAVY),
     Row("Meinert2023(power=2)", "nig", labels=HEAVY),
+    Row("Ma2021()", "nig", labels=HEAVY),
+    Row("Ye2024(uncertainty_weight=0.1)", "nig", labels=HEAVY),
+    Row("Wu2024(squared_weight=0.1)", "nig", labels=HEAVY),
     Row(
         "Malinin2020(target_mean=[0, 0], target_variance=[1, 1])", "niw", "ood=wide, step=0", HEAVY
     ),
     Row("MeinertLavin2021()", "niw", labels=HEAVY),
 ]
-LEFT_OUT = {"Ma2021"}  # it takes a sequence of predictions, not one q
 
 
 def audit(row: Row):
     """The text in the table is the code that runs, so the two cannot differ."""
     method = eval(row.method, NAMES)
     loss = eval(f"lambda q, y: method(q, y, {row.arguments})", NAMES | {"method": method})
-    return audit_loss(loss, row.family, labels=row.labels, alpha_min=row.alpha_min)
+    views = 2 if method.takes_views else None
+    return audit_loss(loss, row.family, labels=row.labels, alpha_min=row.alpha_min, views=views)
 
 
 def line(row: Row) -> list[str]:
     result = audit(row)
     called = f"`{row.method}`" + (f" with `{row.arguments}`" if row.arguments else "")
-    family = row.family + (", a ≥ 1" if row.alpha_min else "")
+    family = row.family + (f", a ≥ {row.alpha_min}" if row.alpha_min else "")
     unique = result.findings["identifiable"]
     spread = f"{unique.witness[0]['spread']:.2g}" if unique.answer else ""
     return [called, family, *(WORDS[answer] for answer in result.answers.values()), spread]

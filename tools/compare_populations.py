@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from document_experiments import shrink
+from evidential_math.experiments.studies import Table, run_experiment
+from evidential_math.experiments.studies.population import simulated
 from pages import DOCS, fill, markdown
 
 from evidential_math.audit.table import read_table
-from evidential_math.experiments.studies import Table, run_experiment
-from evidential_math.experiments.studies.population import simulated
 
 
 def uci(path: Path) -> Table:

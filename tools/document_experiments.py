@@ -11,10 +11,9 @@ import re
 import sys
 from pathlib import Path
 
+from evidential_math.experiments.studies.report import comparison
 from pages import DOCS, fill, markdown
 from PIL import Image
-
-from evidential_math.experiments.studies.report import comparison
 
 WIDTH = 1400
 

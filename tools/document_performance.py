@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 
 import matplotlib
-from pages import DOCS, fill, markdown
-
-from evidential_math._reporting import page
 from evidential_math.experiments.benchmarks import peers, plots, reading
 from evidential_math.experiments.benchmarks.cases import CASES, MAIN, MEASURES
 from evidential_math.experiments.benchmarks.entries import memory, spread
 from evidential_math.experiments.benchmarks.race import ratio
 from evidential_math.experiments.benchmarks.settings import BATCHES, CLASSES, DTYPES, LARGE
+from pages import DOCS, fill, markdown
+
+from evidential_math._reporting import page
 
 STORED = DOCS / "benchmarks.json"
 

@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from evidential_math.experiments.problems import PROBLEMS
 from pages import fill, markdown
 from scipy.stats import spearmanr
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import evidential_math as em
-from evidential_math.experiments.problems import PROBLEMS
 from evidential_math.reference import Plan, bootstrap, linearise
 from evidential_math.reference.parameters import parameters_of
 from evidential_math.reference.shards import train_networks

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from evidential_math.experiments.problems import PROBLEMS
 from pages import fill, markdown
 
 import evidential_math as em
-from evidential_math.experiments.problems import PROBLEMS
 from evidential_math.reference import Reference, bootstrap, distil, reference_distribution
 
 SIZES = 500, 1000, 4000

@@ -18,12 +18,12 @@ from unittest import mock
 
 import mutmut
 import pytest
-
-from evidential_math import kernels
 from evidential_math.verification import accuracy
 from evidential_math.verification.claim import REGISTRY, Settings
 from evidential_math.verification.claims.library.closed_forms import CLOSED_FORMS
 from evidential_math.verification.numerics import contract, search
+
+from evidential_math import kernels
 
 LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
 # The Gamma's measures are a quadrature and no closed form; name their file to mutate it.

@@ -26,12 +26,16 @@ def audit_loss(
     seed: Seed = 0,
     out: Out = Path("evidential-results/audit-loss"),
     as_json: Json = False,
+    views: Annotated[
+        int | None, typer.Option(help="Give the loss a list of this many views, all equal to q.")
+    ] = None,
 ) -> None:
     """Examine what your own loss rewards: a unique minimiser, a collapse, or no minimum at all."""
     command = load("audit.loss.command")
     out = folder(out)
+    options = {"labels": labels, "alpha_min": alpha_min, "views": views, "seed": seed}
     try:
-        audit = command.examine(target, family, labels=labels, alpha_min=alpha_min, seed=seed)
+        audit = command.examine(target, family, **options)
     except ValueError as error:
         raise BadInput(str(error)) from None
     command.deliver(audit, out, as_json)

@@ -4,14 +4,13 @@ Traced operation by operation, a loss would take the compiler most of a minute.
 """
 
 import functools
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._torch_internals import constant_when_compiled, in_torch_func, is_transformed
 from ..special.formula import ADAPTERS, FORMULAS
-from ..special.links import Link
 from . import backends, fused, plain
 from .program import Program, Summand
 
@@ -49,7 +48,7 @@ def _program(description: str) -> Program:
     triples = [map(int, summand.split()) for summand in summands.split(",")]
     return Program(
         tuple(Summand(FORMULAS[number], own, bool(scaled)) for number, own, scaled in triples),
-        tuple(cast(Link, link) or None for link in links.split(",")),
+        tuple(link or None for link in links.split(",")),
         weighted == "1",
         ignoring == "1",
         adapter=ADAPTERS[int(adapter)] if adapter else None,

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -62,7 +62,7 @@ class Promise(Tensor):
         return func(*args, **kwargs)
 
 
-def is_open(x: Any, shared: Sequence[Input]) -> bool:
+def is_open(x: Any, shared: Sequence[Input]) -> TypeGuard[Promise]:
     """Whether x is a promise of these inputs that nothing has computed, and so none has changed."""
     return isinstance(x, Promise) and x.shared is shared and x.computed is None
 

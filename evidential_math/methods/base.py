@@ -141,7 +141,8 @@ class Method(torch.nn.Module):
         shared = [*q._operands(), Input(y)]
         with deferred.collecting(shared, weighting["ignore_index"]):
             composed = self.compose(q, y, **inputs)
-        formulas, others = [], []
+        formulas: list[tuple[float | Tensor, Term]] = []
+        others = []
         for name, (c, x) in composed.items():
             _require_shape(name, x, q.batch_shape)
             if isinstance(c, Tensor) or c != 0:

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 
 import torch
+from evidential_math.verification.numerics import textbook
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
-
-from evidential_math.verification.numerics import textbook
 
 Function = Callable[..., Tensor]  # of the parameters and then the targets
 

@@ -6,11 +6,11 @@ from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 import torch
+from evidential_math.verification.numerics import textbook
 from torch import Tensor
 
 import evidential_math as em
 from evidential_math import measures, methods
-from evidential_math.verification.numerics import textbook
 
 from . import baselines, peers
 from .baselines import Function

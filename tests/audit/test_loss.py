@@ -181,7 +181,7 @@ UNSEEN = {
         lambda q, y: cross_entropy(q, y) * q.concentration.sum(-1).log().detach(),
         "dirichlet",
         {},
-        "----ny",
+        "---nny",
     ),
 }
 
@@ -380,12 +380,34 @@ def test_bad_arguments(family, options, message):
         audit_loss(outer, family, **options)
 
 
+@pytest.mark.parametrize("bound", [0.1, 0.3, 0.8])
+def test_a_level_stretch_that_starts_at_the_bound_on_alpha_is_flat(bound):
+    answers = audit_loss(em.methods.Chen2025(), "dirichlet", alpha_min=bound).answers
+    assert (answers["identifiable"], answers["collapses"]) == (False, False)
+
+
+def test_a_loss_over_views_gets_a_list():
+    def averaged(views, y):
+        assert len(views) == 3
+        return sum(outer(q, y, entropy_weight=0.01) for q in views) / 3
+
+    audit = audit_loss(averaged, "beta", views=3)
+    found = audit.findings["identifiable"]
+    assert found.witness[0]["parameters"] == pytest.approx(
+        {"concentration1": 71, "concentration0": 31}, rel=1e-6
+    )
+    assert found.searched.endswith("All 3 views had the same q.")
+    assert audit_loss(em.methods.Han2021(annealing_epochs=0), "beta").setting["views"] == 2
+    with pytest.raises(ValueError, match="views"):
+        audit_loss(averaged, "beta", views=1)
+
+
 def test_the_published_table_has_every_method():
     tool = runpy.run_path(str(ROOT / "tools/audit_methods.py"))
     audited = {row.method.partition("(")[0] for row in tool["ROWS"]}
-    assert audited | tool["LEFT_OUT"] == set(em.methods.__all__) - {"Method", "fuse"}
+    assert audited == set(em.methods.__all__) - {"Method", "fuse"}
     page = (ROOT / "docs/audit-loss.md").read_text("utf-8")
-    assert all(f"`{name}" in page for name in audited | tool["LEFT_OUT"])
+    assert all(f"`{name}" in page for name in audited)
     assert " | ".join(tool["line"](tool["ROWS"][1])) in page
 
 

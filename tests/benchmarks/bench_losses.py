@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from evidential_math.experiments.benchmarks import settings, steps
 from evidential_math.experiments.benchmarks.cases import CASES
 

@@ -1,7 +1,6 @@
 """A training step with each loss, and an ensemble's engines, whose runs differ in their steps."""
 
 import torch
-
 from evidential_math.experiments.benchmarks import ensemble, training
 
 

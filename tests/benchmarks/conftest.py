@@ -1,6 +1,5 @@
 import pytest
 import torch
-
 from evidential_math.experiments.benchmarks import clocks
 
 

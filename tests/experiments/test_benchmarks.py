@@ -10,7 +10,6 @@ from unittest import mock
 import pages
 import pytest
 import torch
-
 from evidential_math.experiments.benchmarks import (
     cases,
     clocks,

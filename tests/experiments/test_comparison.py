@@ -5,14 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from evidential_math.experiments.studies import STUDIES, Table, estimators
+from evidential_math.experiments.studies.comparison import Trial
+from evidential_math.experiments.studies.population import Population
 
 import evidential_math as em
 from evidential_math.audit.table import study
 from evidential_math.audit.table.networks import Networks
 from evidential_math.audit.table.tasks import Task
-from evidential_math.experiments.studies import STUDIES, Table, estimators
-from evidential_math.experiments.studies.comparison import Trial
-from evidential_math.experiments.studies.population import Population
 
 
 @pytest.fixture(autouse=True)

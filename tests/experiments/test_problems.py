@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from evidential_math.experiments.problems import PROBLEMS
 
 import evidential_math as em
-from evidential_math.experiments.problems import PROBLEMS
 
 each = pytest.mark.parametrize("problem", PROBLEMS.values(), ids=list(PROBLEMS))
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import scipy.stats
 import torch
+from evidential_math.experiments.studies import STUDIES, authors, catalogue, run_experiment, runner
 
 import evidential_math as em
-from evidential_math.experiments.studies import STUDIES, authors, catalogue, run_experiment, runner
 from evidential_math.reference import ensembles
 from evidential_math.reference.members import Member
 

@@ -4,13 +4,13 @@ import ctypes
 
 import pytest
 import torch
+from evidential_math.experiments.benchmarks.clocks import peak_bytes
 from llvmlite.ir import VectorType
 from scipy.special import polygamma
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
 import evidential_math as em
-from evidential_math.experiments.benchmarks.clocks import peak_bytes
 from evidential_math.families.normal_inverse_wishart import whitening
 from evidential_math.kernels.llvm import halves
 from evidential_math.kernels.llvm.builder import FLOAT, I16, POINTER, Builder
@@ -102,7 +102,9 @@ def test_a_beta_is_the_dirichlet_of_its_pair(backend, y):
 def digamma(x):
     """With SciPy's slope: torch's has only nine digits."""
     fixed = x.detach()
-    return fixed.digamma() + (x - fixed) * torch.from_numpy(polygamma(1, fixed.cpu().numpy())).to(x.device)
+    return fixed.digamma() + (x - fixed) * torch.from_numpy(polygamma(1, fixed.cpu().numpy())).to(
+        x.device
+    )
 
 
 def outer_nll(loc, kappa, df, scale, y):

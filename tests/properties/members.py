@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from evidential_math.verification.numerics import exact_laws as exact
 from mpmath import mp
 
 import evidential_math as em
-from evidential_math.verification.numerics import exact_laws as exact
 
 CLASSES, DIMENSIONS = 3, 3
 _BELOW = np.tril_indices(DIMENSIONS, -1)

@@ -11,15 +11,15 @@ from unittest import mock
 import pytest
 import record_release as record
 import torch
+from evidential_math.verification import accuracy
+from evidential_math.verification.claim import REGISTRY
+from evidential_math.verification.claims import all_claims
 from torch.testing import assert_close
 
 import evidential_math as em
 from evidential_math._moved import MOVED
 from evidential_math.audit.loss import Finding
 from evidential_math.reference import ensembles
-from evidential_math.verification import accuracy
-from evidential_math.verification.claim import REGISTRY
-from evidential_math.verification.claims import all_claims
 
 RELEASES = {
     path.parent: json.loads(path.read_text("utf-8"))

@@ -4,7 +4,6 @@ import signal
 import time
 
 import pytest
-
 from evidential_math.verification import runner
 from evidential_math.verification.claim import Amendment, Claim, Evidence, Settings
 

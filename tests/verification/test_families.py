@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
-
-import evidential_math as em
 from evidential_math.verification.claims import all_claims
 from evidential_math.verification.derivation.algebra import is_zero
 from evidential_math.verification.derivation.quantities import QUANTITIES
 from evidential_math.verification.families import all_families, gamma
 from evidential_math.verification.families.dirichlet import DIRICHLET, MANY_CLASSES
 from evidential_math.verification.numerics.oracle import derivation
+
+import evidential_math as em
 
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
 

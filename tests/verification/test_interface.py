@@ -12,14 +12,14 @@ from unittest import mock
 
 import pytest
 import torch
-from torch.distributions import constraints
-
-import evidential_math as em
-from evidential_math.special import scaled as library_scaled
 from evidential_math.verification import runner
 from evidential_math.verification.claim import Settings
 from evidential_math.verification.claims.library import interface, scaled
 from evidential_math.verification.families import all_families
+from torch.distributions import constraints
+
+import evidential_math as em
+from evidential_math.special import scaled as library_scaled
 
 ERROR = 1e-5
 ERROR_OF_DRAWS = 0.5  # a sampler is checked by Monte Carlo, which cannot see a small one

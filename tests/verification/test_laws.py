@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
+from evidential_math.verification import laws, strategies
 from torch.distributions import Normal, constraints, register_kl
 
 import evidential_math as em
-from evidential_math.verification import laws, strategies
 
 
 class NormalMean(em.Family):

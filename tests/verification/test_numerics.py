@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import strategies as st
-
 from evidential_math.verification.claim import Settings
 from evidential_math.verification.derivation.quantities import QUANTITIES
 from evidential_math.verification.families import all_families
@@ -12,6 +10,7 @@ from evidential_math.verification.families.gamma import GAMMA
 from evidential_math.verification.numerics import contract, monte_carlo
 from evidential_math.verification.numerics.oracle import oracles
 from evidential_math.verification.numerics.search import counterexample, search
+from hypothesis import strategies as st
 
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
-
-import evidential_math as em
 from evidential_math.verification import laws, strategies
 from evidential_math.verification.claim import REGISTRY, Settings
 from evidential_math.verification.functions import closed_form, for_all
+
+import evidential_math as em
 
 QUICK = Settings("quick")
 HEADER = """

@@ -6,14 +6,14 @@ import json
 import numpy as np
 import pytest
 import sympy as sp
-from scipy import optimize, stats
-
-import evidential_math as em
 from evidential_math.verification import runner
 from evidential_math.verification.claim import REGISTRY, Evidence, Settings
 from evidential_math.verification.claims.paper import faithfulness, fitting, sampling, scoped
 from evidential_math.verification.claims.paper.asymptotics import c, continuous, limit
 from evidential_math.verification.families import all_families
+from scipy import optimize, stats
+
+import evidential_math as em
 
 
 def test_every_family_has_laws_and_a_problem():

@@ -3,7 +3,6 @@
 import pytest
 import sympy as sp
 import torch
-
 from evidential_math.verification import reasoning
 from evidential_math.verification.derivation.algebra import is_zero
 from evidential_math.verification.proof import symbolic

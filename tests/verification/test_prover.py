@@ -2,12 +2,11 @@
 
 import pytest
 import sympy as sp
-from hypothesis import assume
-from hypothesis import strategies as st
-
 from evidential_math.verification.numerics.search import search
 from evidential_math.verification.proof.prover import proved_signs, proves_zero
 from evidential_math.verification.reasoning import identity, positive
+from hypothesis import assume
+from hypothesis import strategies as st
 
 a, b = sp.symbols("a b", positive=True)
 x, y = sp.symbols("x y", real=True)

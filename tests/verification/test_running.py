@@ -5,7 +5,6 @@ import sys
 
 import joblib
 import pytest
-
 from evidential_math.verification import commands, pool, runner
 from evidential_math.verification.claim import Evidence, Settings
 from evidential_math.verification.claims import all_claims

@@ -36,6 +36,14 @@ _DETACHED = (
     "The loss's gradient is not the derivative of its value, as after `detach()`, so training "
     "does not minimise its risk."
 )
+_SAME_GRADIENT = Finding(
+    False,
+    "The loss minimises no risk, but an example's gradient is the same in a batch of any size. So "
+    "where training comes to rest does not depend on N.",
+    [],
+    "The gradients of 20 examples were compared in batches of 20, 100 and 4000.",
+)
+_TIED = " All {} views had the same q."
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +54,7 @@ class LossAudit:
         findings: A `Finding` for each of ``identifiable``, ``collapses``, ``bounded``,
             ``depends_on_n``, ``proper`` and ``stable``.
         setting: The loss's name, the family, the law of labels, the bound on α, the batch size
-            that the loss saw, whether it takes ``n``, and the seed.
+            that the loss saw, whether it takes ``n``, the number of views, and the seed.
         plots: The curves that the report draws, by name.
     """
 
@@ -92,6 +100,7 @@ def audit_loss(
     *,
     labels: str | Distribution | None = None,
     alpha_min: float | None = None,
+    views: int | None = None,
     seed: int = 0,
 ) -> LossAudit:
     """Examine what a second-order loss rewards, from its expected value at one input.
@@ -114,6 +123,9 @@ def audit_loss(
             NIW the last two texts give two dimensions with the correlation ½.
         alpha_min: The lower bound on α: on each concentration, on the Gamma's shape, on the NIG's
             α, or on (df − D + 1)/2. By default 1 for the NIG and the NIW, and otherwise 0.
+        views: For an objective over several views of the examples, their number. The loss then
+            gets a list that holds the same q once for each. By default 2 for a `Method` that
+            ``takes_views``.
         seed: Seeds the starting points. The caller's random state is left as it was.
 
     Raises:
@@ -125,6 +137,7 @@ def audit_loss(
     True
     """
     kind, seed = _family(family), require_size("seed", seed, 0)
+    views = views if views is None else require_size("views", views, 2)
     if alpha_min is None:
         alpha_min = kind._chart.usual_alpha_min
     if not 0 <= alpha_min <= 1000:
@@ -143,7 +156,7 @@ def audit_loss(
         random = np.random.default_rng(seed)
         law = laws.discretise(laws.named(labels, kind) if isinstance(labels, str) else labels, kind)
         chart = kind._chart(kind, law, alpha_min)
-        risk = Risk(ProbedLoss(_instance(loss), chart, random), chart, law)
+        risk = Risk(ProbedLoss(_instance(loss), chart, random, views), chart, law)
         findings, plots = _examine(risk, random)
     setting = {
         "loss": _name(loss),
@@ -152,6 +165,7 @@ def audit_loss(
         "alpha_min": alpha_min,
         "batch_size": risk.size,
         "takes_n": risk.loss.takes_n,
+        "views": risk.loss.views,
         "seed": seed,
     }
     return LossAudit(findings, setting, plots)
@@ -166,6 +180,8 @@ def _examine(
     if noise is None or noise.swamps or not _has_true_gradient(risk, noise, random):
         reason = _RANDOM if noise is None or noise.swamps else _DETACHED
         findings = dict.fromkeys(questions, Finding(None, reason, [], "Nothing was searched."))
+        if reason is _DETACHED and not risk.loss.depends_on_size:
+            findings["depends_on_n"] = _SAME_GRADIENT
     else:
         land = survey(risk, noise, random)
         findings = {
@@ -203,10 +219,11 @@ def _searched(risk: Risk, noise: Noise, land: Landscape) -> str:
         for i, name in enumerate(risk.chart.evidence)
     )
     cut = noise.high.min() < 11.5 * DECADE
-    return (
+    searched = (
         f"{land.starts} descents and {land.rays.tried} rays, with {ranges}, and any predictive, "
         "wherever the loss is finite."
     ) + " Above that, the loss's own rounding error in float64 would hide a collapse." * bool(cut)
+    return searched + _TIED.format(risk.loss.views) * bool(risk.loss.views)
 
 
 def _profiles(risk: Risk, noise: Noise, land: Landscape) -> list[dict[str, Any]]:

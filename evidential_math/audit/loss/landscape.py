@@ -225,8 +225,13 @@ def _abrupt(section: Section, whole: Profile, wall: int, side: int) -> bool:
         return False
     start, stop = whole.x[[wall, inner], section.axis]
     fine = section.profile(whole.x[wall], np.linspace(start, stop, 24))
-    steep = np.flatnonzero(np.abs(fine.signs) == 1)
-    return len(steep) > 0 and abs(fine.slope[steep[-1]]) > 1e3 * fine.error[steep[-1]]
+    size = np.abs(fine.slope)
+    steep = np.flatnonzero(size > 1e3 * fine.error)
+    if len(steep) == 0:
+        return False
+    # What is left may be a few times the error, since the held minimum is not exact either.
+    after = slice(steep[-1] + 1, None)
+    return not ((np.abs(fine.signs[after]) == 1) & (size[after] > 1e-4 * size[steep[-1]])).any()
 
 
 def _flat(risk: Risk, noise: Noise, best: Array, axis: int, level: Array) -> Course:

@@ -62,6 +62,7 @@ class ProbedLoss:
     """A loss, and what a few calls at moderate evidence show about it.
 
     Attributes:
+        views: If set, it gets a list that holds q this many times.
         takes_n: It gets the number of observations as its argument ``n``.
         per_example: It returns one value for each example, rather than one for the batch.
         random: The same call gives different results.
@@ -71,8 +72,15 @@ class ProbedLoss:
         epsilon: The precision of the dtype that it returns.
     """
 
-    def __init__(self, loss: Callable[..., Any], chart: Chart, random: np.random.Generator) -> None:
+    def __init__(
+        self,
+        loss: Callable[..., Any],
+        chart: Chart,
+        random: np.random.Generator,
+        views: int | None = None,
+    ) -> None:
         self.family, self.takes_n = chart.family, takes_n(loss)
+        self.views = views or (2 if getattr(loss, "takes_views", False) else None)
         self._forms = {dtype: converted(loss, dtype) for dtype in (torch.float32, torch.float64)}
         size = 20
         x = chart.scatter(random.uniform(5, 30, (size, len(chart.evidence))), random)
@@ -109,7 +117,8 @@ class ProbedLoss:
         y = y.to(dtype if y.is_floating_point() else y.dtype, copy=True)
         try:
             with default_dtype(dtype):  # for the constants that the loss makes
-                output = self._forms[dtype](self.family(**parameters), y)
+                q = self.family(**parameters)
+                output = self._forms[dtype]([q] * self.views if self.views else q, y)
         except (Exception, SystemExit) as error:
             raise LossError(
                 f"the loss raised {told(error)} (q was a {self.family.__name__} of batch shape "

@@ -58,7 +58,8 @@ class Encoder:
                 "high": x.max(0),
             }
             for i, name in enumerate(numeric):
-                columns[name] |= {key: float(values[i]) for key, values in found.items()}
+                about: dict[str, Any] = {key: float(values[i]) for key, values in found.items()}
+                columns[name] |= about
         return cls(columns)
 
     def __call__(self, features: pd.DataFrame) -> Tensor:

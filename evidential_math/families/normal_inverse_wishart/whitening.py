@@ -27,7 +27,7 @@ def _below(size: int) -> list[tuple[int, int]]:
 def _by_unit_factor(r: list[Real], d: Real, *below: Real) -> Whitened:
     """wᵢ = rᵢ − ΣUᵢⱼwⱼ. With s = U⁻ᵀ·∂w, the gradients are ∂r = s and ∂Uᵢⱼ = −sᵢwⱼ."""
     places, w = _below(len(r)), list(r)
-    unit = dict(zip(places, split(*below, len(places)), strict=True)) if below else {}
+    unit = dict(zip(places, split(below[0], len(places)), strict=True)) if below else {}
     for i, j in places:
         w[i] = w[i] - unit[i, j] * w[j]
 
@@ -41,7 +41,8 @@ def _by_unit_factor(r: list[Real], d: Real, *below: Real) -> Whitened:
 
 def _substituted(r: list[Real], tril: Lower) -> Whitened:
     """The same for L = U·diag(d): wᵢ = rᵢ − ΣLᵢⱼzⱼ, with zⱼ = wⱼ/dⱼ."""
-    size, w, z = len(r), list(r), []
+    size, w = len(r), list(r)
+    z: list[Real] = []
     for i in range(size):
         for j in range(i):
             w[i] = w[i] - tril[i, j] * z[j]

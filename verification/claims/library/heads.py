@@ -54,7 +54,7 @@ def _inputs(draw: Draw, cases: Sequence[HeadCase], depth: float) -> tuple[Any, .
     case = draw(st.sampled_from(cases))
     options = {"activation": draw(st.sampled_from(["softplus", "exp"]))}
     if "b" in case.layout:
-        options["lower_bound"] = draw(st.integers(0, 1))
+        options["lower_bound"] = draw(st.sampled_from([0, 1, 0.1, 0.8, 2.5]))
     sizes = strategies.positive(0.1, 40) | strategies.positive(10, depth) | st.floats(0, depth)
     raw = st.builds(math.copysign, sizes, st.sampled_from([1, -1]))
     raw |= strategies.positive(1) if options["activation"] == "softplus" else st.nothing()
