@@ -96,6 +96,7 @@ def objects() -> dict[str, tuple[Any, tuple[Any, ...], dict[str, Any]]]:
     required |= {"density": density, "densities": [density] * 3, "class_counts": [5, 6, 7]}
     required |= {"target_mean": [0.0, 1.0], "target_variance": [1.0, 2.0], "diagonal": True}
     required |= {"p": 4, "power": 2, "regularizer_weight": 0.1, "mae_weight": 1, "ood_weight": 0.1}
+    required |= {"uncertainty_weight": 0.1, "squared_weight": 0.1}
 
     def make(kind: type, **options: Any) -> Any:
         names = inspect.signature(kind).parameters.items()
@@ -127,7 +128,8 @@ def objects() -> dict[str, tuple[Any, tuple[Any, ...], dict[str, Any]]]:
         inputs = {"epoch": 3, "step": 3000, "ood": q, "distance": x[:, 0].abs()}
         inputs["log_evidence"] = x[:, 1]
         taken = inputs.keys() & inspect.signature(kind.compose).parameters.keys()
-        arguments = [q, q] if kind is em.methods.Ma2021 else q, *found[type(q).__name__][1]
+        taken |= {"epoch"} if hasattr(kind, "annealing_epochs") else set()
+        arguments = [q, q] if kind.takes_views else q, *found[type(q).__name__][1]
         found[kind.__name__] = make(kind), arguments, {n: inputs[n] for n in taken}
     return found
 

@@ -93,6 +93,7 @@ class ClosedFormFamily(Family):
     _parameter_dims: ClassVar[int] = 0  # trailing axes of a parameter that are not batch axes
     _adapter: ClassVar[Adapter | None] = None  # makes `_operands` inside a loss's kernel
     _held: tuple[Input, ...]  # in the order of `arg_constraints`, and perhaps in half precision
+    _renamed: ClassVar = {"_inputs": "_held"}  # attributes as an earlier release saved them
 
     def __init__(self, *parameters: Any, validate_args: bool | None) -> None:
         tensors = as_parameters(*parameters, half=True)
@@ -138,6 +139,9 @@ class ClosedFormFamily(Family):
         batch = len(shape) - self._parameter_dims
         Family.__init__(self, shape[:batch], self._event(shape), validate_args=False)
         self._validate_args = validate_args
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({self._renamed.get(name, name): x for name, x in state.items()})
 
     @property
     def _inputs(self) -> tuple[Input, ...]:

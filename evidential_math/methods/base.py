@@ -201,7 +201,7 @@ _WEIGHTING = dict(Method.terms.__kwdefaults__ or {})
 
 def _apart(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments of `weigh`, and the method's own inputs."""
-    if options.keys().isdisjoint(_WEIGHTING):
+    if not [name for name in options if name in _WEIGHTING]:
         return _WEIGHTING, dict(options)
     weighting = {name: options.get(name, default) for name, default in _WEIGHTING.items()}
     return weighting, {name: x for name, x in options.items() if name not in weighting}

@@ -309,14 +309,12 @@ def test_a_loss_that_is_not_ours(bench, name, family, relation, against, words):
     assert ("None of our losses is near" in page) == (relation == "far")
 
 
-def test_wall_time_waits_for_the_device_and_leaves_out_a_change_of_threads(monkeypatch):
+def test_wall_time_waits_for_the_device(monkeypatch):
     log = mock.Mock(**{"now.side_effect": [1.0, 3.5]})
     monkeypatch.setattr(clocks, "time", mock.Mock(perf_counter=log.now))
     monkeypatch.setattr(torch.accelerator, "synchronize", log.wait)
-    monkeypatch.setattr(torch, "set_num_threads", log.threads)
-    assert clocks.wall_time(log.step, torch.device("mps"), torch.get_num_threads() + 1) == 2.5
-    order = [call[0] for call in log.mock_calls]
-    assert order == ["threads", "step", "wait", "now", "step", "wait", "now"]
+    assert clocks.wall_time(log.step, torch.device("mps")) == 2.5
+    assert [call[0] for call in log.mock_calls] == ["wait", "now", "step", "wait", "now"]
 
 
 class StandIn:

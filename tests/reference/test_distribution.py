@@ -64,7 +64,7 @@ MISTAKES = {
     "learning_rate must be positive": {"learning_rate": 0},
     "engine must be": {"engine": "fast"},
     "jobs must be": {"jobs": 0},
-    "needs an Objective": {"engine": "fused", "loss": lambda p, y: -p.log_prob(y)},
+    "first-order head by its likelihood": {"engine": "fused", "loss": lambda p, y: -p.log_prob(y)},
     "unexpected keyword argument 'lr'": {"lr": 1},
 }
 

@@ -36,13 +36,6 @@ _DETACHED = (
     "The loss's gradient is not the derivative of its value, as after `detach()`, so training "
     "does not minimise its risk."
 )
-_SAME_GRADIENT = Finding(
-    False,
-    "The loss minimises no risk, but an example's gradient is the same in a batch of any size. So "
-    "where training comes to rest does not depend on N.",
-    [],
-    "The gradients of 20 examples were compared in batches of 20, 100 and 4000.",
-)
 _TIED = " All {} views had the same q."
 
 
@@ -181,7 +174,7 @@ def _examine(
         reason = _RANDOM if noise is None or noise.swamps else _DETACHED
         findings = dict.fromkeys(questions, Finding(None, reason, [], "Nothing was searched."))
         if reason is _DETACHED and not risk.loss.depends_on_size:
-            findings["depends_on_n"] = _SAME_GRADIENT
+            findings["depends_on_n"] = minimiser.same_gradient(risk)
     else:
         land = survey(risk, noise, random)
         findings = {

@@ -7,6 +7,7 @@ from .descent import descend
 from .finding import Finding, power, witnesses
 from .landscape import Course, Landscape, vanishing
 from .noise import Noise
+from .probe import LARGEST_BATCH
 from .risk import Risk
 
 _WAY = ["on the way", "further", "further still"]
@@ -162,3 +163,14 @@ def depends_on_n(risk: Risk, noise: Noise, land: Landscape) -> Finding:
         ) + (_N_IS_GIVEN if risk.loss.takes_n else _N_IS_HIDDEN)
         return Finding(False, summary, witness, searched)
     return Finding(None, "The minimisers could not be compared closely enough.", witness, searched)
+
+
+def same_gradient(risk: Risk) -> Finding:
+    """`depends_on_n` for a loss that minimises no risk, and that the batch size does not affect."""
+    summary = (
+        "The loss minimises no risk, but an example's gradient is the same in a batch of any size. "
+        "So where training comes to rest does not depend on N."
+    )
+    points = risk.loss.points
+    searched = f"The gradients at {len(points)} members, in batches of up to {LARGEST_BATCH}."
+    return Finding(False, summary, witnesses(risk, ["one of those members"], points[:1]), searched)

@@ -62,6 +62,7 @@ class ProbedLoss:
     """A loss, and what a few calls at moderate evidence show about it.
 
     Attributes:
+        points: The members at which it was called.
         views: If set, it gets a list that holds q this many times.
         takes_n: It gets the number of observations as its argument ``n``.
         per_example: It returns one value for each example, rather than one for the batch.
@@ -83,7 +84,7 @@ class ProbedLoss:
         self.views = views or (2 if getattr(loss, "takes_views", False) else None)
         self._forms = {dtype: converted(loss, dtype) for dtype in (torch.float32, torch.float64)}
         size = 20
-        x = chart.scatter(random.uniform(5, 30, (size, len(chart.evidence))), random)
+        self.points = x = chart.scatter(random.uniform(5, 30, (size, len(chart.evidence))), random)
         y = chart.law.labels[chart.law.sample(size)]
         output, gradient = self._probe(chart, x, y)
         if not (output.isfinite().all() and np.isfinite(gradient).all()):

@@ -124,12 +124,13 @@ class Study:
             try:
                 prediction(record, slice(count))
                 q = prediction(record, slice(count, None))
-            except ValueError:  # some parameter is no longer positive and finite
+                with torch.random.fork_rng([]), torch.no_grad():
+                    torch.default_generator.manual_seed(self.seed)
+                    value = float(loss(q, y).mean())
+            except ValueError:  # a parameter has rounded to 0, inf, or a bound that the loss needs
                 continue
-            with torch.random.fork_rng([]), torch.no_grad():
-                torch.default_generator.manual_seed(self.seed)
-                if math.isfinite(value := float(loss(q, y).mean())):
-                    losses[record] = value
+            if math.isfinite(value):
+                losses[record] = value
         if not losses:
             return None
         best = min(losses, key=losses.__getitem__)

@@ -83,6 +83,7 @@ class NormalInverseWishart(ClosedFormFamily):
     }
     support = _MeanAndCovariance()
     _formulas = formulas
+    _renamed = {"_factor": "_scale"}
     _elementwise = False
     float64_attributes = "_kappa", "_alpha", "_scale"
     _observes, _chart = "vectors", VectorChart
