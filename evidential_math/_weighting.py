@@ -40,7 +40,7 @@ def weigh(
     else:
         y = q._as_target(y)
     shape = _elements(q, y)
-    ignored = ignore_index if _may_occur(ignore_index, q, y) else None
+    ignored = ignore_index if may_occur(ignore_index, q, y) else None
 
     plain = sample_weight is None and class_weight is None and mask is None
     if plain and ignored is None:
@@ -126,7 +126,7 @@ def per_element(
     return x
 
 
-def _may_occur(label: int | None, q: Family, y: Tensor) -> bool:
+def may_occur(label: int | None, q: Family, y: Tensor) -> bool:
     """Whether y may hold this class label."""
     if label is None or q._classes is None or y.is_floating_point():
         return False

@@ -3,13 +3,16 @@
 import math
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from . import _checks
 from ._devices import placed
 from ._memory import require_dense
-from ._weighting import require_family, result_dtype, spelled_out, weigh
+from ._torch_internals import is_transformed
+from ._weighting import may_occur, require_family, result_dtype, spelled_out, weigh
 from .families.base import Base, Family, Position
+from .kernels import shortcuts
 
 __all__ = ["inner_loss", "outer_loss"]
 
@@ -65,8 +68,8 @@ def inner_loss(
     >>> inner_loss(em.NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
     tensor(1.7883)
     """
-    options = sample_weight, class_weight, mask, ignore_index
-    return _loss("inner", q, y, base, entropy_weight, reduction, *options)
+    settings = "inner", base, entropy_weight, reduction, ignore_index
+    return _shortest_way(q, y, settings, sample_weight, class_weight, mask)
 
 
 def outer_loss(
@@ -91,21 +94,46 @@ def outer_loss(
     >>> outer_loss(em.Dirichlet([2.0, 2.0]), 0, base="squared")
     tensor(0.6000)
     """
-    options = sample_weight, class_weight, mask, ignore_index
-    return _loss("outer", q, y, base, entropy_weight, reduction, *options)
+    settings = "outer", base, entropy_weight, reduction, ignore_index
+    return _shortest_way(q, y, settings, sample_weight, class_weight, mask)
+
+
+def _shortest_way(
+    q: Any, y: Any, settings: Any, sample_weight: Any, class_weight: Any, mask: Any
+) -> Tensor:
+    """`_loss`. A call without weights goes straight to the kernel that its like came to before."""
+    if (
+        sample_weight is class_weight is mask is None
+        and not torch.compiler.is_compiling()
+        and tuple(map(type, settings)) == (str, str, float, str, int)
+        and getattr(q, "_held", None)
+        and type(y) is Tensor
+        and y.is_cpu
+        and (tensors := [x.raw for x in q._held] + [y])[0].is_cpu
+        and not is_transformed(tensors)
+    ):
+        require_dense("y", y)
+        if not may_occur(settings[-1], q, y):
+            key = shortcuts.key_of((type(q), settings, *[x.link for x in q._held]), tensors)
+            if (result := shortcuts.replayed(key, tensors)) is None:
+                return shortcuts.recorded(key, tensors, lambda: _loss(q, y, *settings))
+            if q._validate_args:
+                q._check_target(y)
+            return result
+    return _loss(q, y, *settings, sample_weight, class_weight, mask)
 
 
 def _loss(
-    position: Position,
     q: Family,
     y: Any,
+    position: Position,
     base: Base,
     entropy_weight: float | Tensor,
     reduction: Reduction,
-    sample_weight: Any,
-    class_weight: Any,
-    mask: Any,
     ignore_index: int,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    mask: Any = None,
 ) -> Tensor:
     if base not in ("nll", "squared"):
         raise ValueError(f"base must be 'nll' or 'squared', got {base!r}")

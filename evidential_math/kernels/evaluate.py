@@ -63,6 +63,9 @@ Terms: TypeAlias = Sequence[tuple[Tensor | float, Term]]
 # While `deferred.collecting` is active: gives a promise in place of a sum's values, or None.
 DEFER: ContextVar[Callable[[Terms, Sequence[Input], Weight], Tensor | None] | None]
 DEFER = ContextVar("defer", default=None)
+# While `shortcuts.recorded` is active: each repeated call of a kernel, its inputs and its result.
+LAUNCHES: ContextVar[list[tuple[fused.Call, Sequence[Tensor], Tensor]] | None]
+LAUNCHES = ContextVar("launches", default=None)
 
 
 def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
@@ -104,7 +107,10 @@ def evaluate_sum(
         modes = torch.is_grad_enabled(), backends.forced()
         key = recipe, total, adapter, interleaved, *modes, *facts
         if call := _CALLS.get(key):
-            return call(tensors)
+            result = call(tensors)
+            if (launches := LAUNCHES.get()) is not None:
+                launches.append((call, tensors, result))
+            return result
 
     program = Program(*recipe, adapter=adapter)
     dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in shared) else torch.float32

@@ -20,6 +20,7 @@ from evidential_math.reference.shards import train_networks
 RESAMPLES = 30
 _DRAWS = 50  # of dropout's masks, and of Laplace's weights
 _DROPOUT = 0.1
+_NIG_HEAD = em.nn.NormalInverseGammaHead
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +49,31 @@ class Estimator:
     tasks: tuple[str, ...] = ("classification", "regression", "counts")
 
 
-def _evidential(loss: Loss, own_head: bool = False) -> Callable[[Attempt], Any]:
-    """With the audit's exp head, or with the softplus head of a published method."""
+def _evidential(loss: Loss) -> Callable[[Attempt], Any]:
+    """With the audit's exp head."""
+    return lambda attempt: (attempt.study.evidential(loss) or [None])[0]
+
+
+def _published(method: em.methods.Method, lower_bound: float = 1) -> Callable[[Attempt], Any]:
+    """With the softplus head of its source, and its ramp if it has one."""
 
     def model(classes: int, features: int) -> nn.Module:
-        head = em.nn.DirichletHead(32, classes) if classes else em.nn.NormalInverseGammaHead(32)
-        return nn.Sequential(perceptron(features), head)
+        kind = partial(em.nn.DirichletHead, classes=classes) if classes else _NIG_HEAD
+        return nn.Sequential(perceptron(features), kind(32, lower_bound=lower_bound))
 
     def predict(attempt: Attempt) -> Any:
-        study, networks = attempt.study, attempt.study.networks
-        if own_head:
-            networks = replace(networks, model=partial(model, len(networks.task.classes)))
-        found = replace(study, networks=networks).evidential(loss)
-        return found[0] if found else None
+        networks, seen = attempt.study.networks, 0
+        networks = replace(networks, model=partial(model, len(networks.task.classes)))
+        study = replace(attempt.study, networks=networks)
+
+        def ramped(q: em.Family, y: Tensor) -> Tensor:
+            nonlocal seen
+            seen += len(y) * torch.is_grad_enabled()
+            return method(q, y, epoch=seen // len(study.training[1]))
+
+        if hasattr(method, "annealing_epochs"):
+            return (study.evidential(ramped, engine="loop") or [None])[0]
+        return (study.evidential(method) or [None])[0]
 
     return predict
 
@@ -117,20 +130,15 @@ def _linearise(attempt: Attempt) -> Any:
     return attempt.study.linearised(attempt.ensemble[0], attempt.epochs)(attempt.study.held_out)
 
 
+_CLASSES = ("classification",)
 ESTIMATORS = {
     "outer": Estimator("Outer loss", 1, _evidential(Objective("outer"))),
     "outer_reg": Estimator("Outer loss, λ = 0.01", 1, _evidential(Objective("outer", 0.01))),
     "inner": Estimator("Inner loss", 1, _evidential(Objective("inner"))),
     "inner_reg": Estimator("Inner loss, λ = 0.01", 1, _evidential(Objective("inner", 0.01))),
-    "Amini2020": Estimator(
-        "Amini2020", 1, _evidential(em.methods.Amini2020(), own_head=True), ("regression",)
-    ),
-    "Sensoy2018": Estimator(
-        "Sensoy2018",
-        1,
-        _evidential(em.methods.Sensoy2018(annealing_epochs=0), own_head=True),
-        ("classification",),
-    ),
+    "Amini2020": Estimator("Amini2020", 1, _published(em.methods.Amini2020()), ("regression",)),
+    "Sensoy2018": Estimator("Sensoy2018", 1, _published(em.methods.Sensoy2018()), _CLASSES),
+    "Chen2025": Estimator("Chen2025", 1, _published(em.methods.Chen2025(), 0.1), _CLASSES),
     "dropout": Estimator("MC dropout", 1, _dropout),
     "laplace": Estimator("Laplace", 1, _laplace),
     "linearise": Estimator("linearise", 1 + REFITS, _linearise),

@@ -35,7 +35,7 @@ def test_the_command_compares_every_estimator_on_a_table(command, tmp_path):
     status, out, _ = command(*options, "--no-header", "--target", "3", "--json")
     rows = {(x["model"], x["quantity"]): x for x in json.loads(out)["summary"]}
     assert status == 0
-    assert {model for model, _ in rows} == estimators.ESTIMATORS.keys() - {"Sensoy2018"}
+    assert {model for model, _ in rows} == estimators.ESTIMATORS.keys() - {"Sensoy2018", "Chen2025"}
     assert rows["linearise", "trainings"]["value"] == 4
     error = rows["ensemble", "error"]
     assert 0.5 < error["value"] < 14  # in the target's units, and below a constant's
@@ -48,7 +48,7 @@ def test_without_a_table_it_takes_the_paper_s_problems():
     rows = design.analyse(em.reference.train_ensembles(design.plans())).rows
     pairs = {(x["population"], x["model"]) for x in rows}
     assert {("classification", "Sensoy2018"), ("regression", "Amini2020")} <= pairs
-    assert len(pairs) == 2 * (len(estimators.ESTIMATORS) - 1)
+    assert len(pairs) == 2 * len(estimators.ESTIMATORS) - 3
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ class Study:
         held_out = {name: x[~lost, :count] for name, x in samples.items()}
         return Reference(held_out, tuple(lost.nonzero().flatten().tolist())), remedy
 
-    def evidential(self, loss: Loss) -> tuple[em.Family, int] | None:
+    def evidential(self, loss: Loss, **options: Any) -> tuple[em.Family, int] | None:
         """The prediction at the held-out rows and its epoch, or None if the model diverged."""
         (x, y), count = self.validation, len(self.held_out)
         with torch.random.fork_rng([]), torch.no_grad():
@@ -113,6 +113,7 @@ class Study:
             members=1,
             epochs=self.epochs or MOST_EPOCHS,
             record_every=None if self.epochs else RECORD_EVERY,
+            **options,
         )
 
         def prediction(record: int, rows: slice) -> Any:

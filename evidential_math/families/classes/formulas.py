@@ -181,18 +181,27 @@ def kl(a: Scaled, b: Scaled) -> Result:
     deviances of bₖ about B·pₖ, where B = Σb. That leaves the differences of R, and
     Σ(bₖ − aₖ)(r(aₖ) − r(S)).
     """
+    return kl_by_steps(a, b, Step(a, sum_of_others(a)), Step(b, sum_of_others(b)))
+
+
+def kl_by_steps(a: Scaled, b: Scaled, step: Step, step_b: Step) -> Result:
+    """`kl`, given the drops of the remainders from each aₖ to S and from each bₖ to B."""
     total, total_b = class_sum(a), class_sum(b)
     rest, rest_b = sum_of_others(a), sum_of_others(b)
-    step, step_b = Step(a, rest), Step(b, rest_b)
     matched, difference = _shortfall(a, b)
     gap = ((b - a) / a).value
 
     # Σ(R(bₖ) − R(aₖ)) − (R(B) − R(S)). A class that dominates both sums cancels against them.
     dominates = ((a - 2 * rest).mantissa > 0) & ((b - 2 * rest_b).mantissa > 0)
-    remainders = where(dominates, step_b.log_gamma() - step.log_gamma(), log_gamma_step(a, b))
     paired = ops.class_max(where(dominates, ops.constant(1.0, gap), 0.0)) > 0
+
+    def drop(x: Scaled) -> Real:
+        own = scaled.where(paired, class_sum(scaled.where(dominates, x, 0.0)), 1.0)
+        return Step(own, class_sum(scaled.where(dominates, 0.0, x))).log_gamma()
+
+    remainders = where(dominates, 0.0, log_gamma_step(a, b))
     value = ops.class_sum(deviance(b, matched, difference) + remainders + gap * step.digamma())
-    value = value - where(paired, 0.0, log_gamma_step(total, total_b))
+    value = value + where(paired, drop(b) - drop(a), -log_gamma_step(total, total_b))
 
     rest_gap = (a / total * ((rest_b - rest) / total)).value
     d_a = difference.value - gap * step.trigamma() + rest_gap * trigamma_remainder(total)

@@ -19,7 +19,7 @@ from ...special.links import Positive
 from ...special.ops import Real, class_count, class_index, class_max, maximum, where
 from ...special.scaled import Scaled, class_sum, over, sum_of_others
 from ..gamma.formulas import log_gamma_step
-from .formulas import _label, kl
+from .formulas import _label, kl, kl_by_steps
 
 
 def _uniform_kl(a: Scaled, excess: Scaled) -> Result:
@@ -65,17 +65,35 @@ def _peak(a: Scaled, y: Real, own: Real, others: Real) -> Scaled:
     return Scaled(where(chosen, own, others * valid))
 
 
+class _PeakStep(Step):
+    """The `Step` from each class of a peak to its sum. It has two values, so two are computed."""
+
+    def __init__(self, a: Scaled, y: Real, own: Real, others: Real) -> None:
+        self._chosen, valid = _label(a, y)
+        rest = (class_count(a.mantissa) - 2) * others * valid
+        self._own = Step(Scaled(own), Scaled(rest + others))
+        self._others = Step(Scaled(others), Scaled(rest + own))
+
+    def digamma(self) -> Real:
+        return where(self._chosen, self._own.digamma(), self._others.digamma())
+
+    def trigamma(self) -> Real:
+        return where(self._chosen, self._own.trigamma(), self._others.trigamma())
+
+
 @formula(per_class=(0,), wide=True)
 def kl_to_peak(a: Scaled, y: Real, own: Real, others: Real) -> Result:
     """KL(Dirichlet(a) ‖ Dirichlet(b)), where b is ``own`` for the label and else ``others``."""
-    value, (d_a, _) = kl.function(a, _peak(a, y, own, others))
+    steps = Step(a, sum_of_others(a)), _PeakStep(a, y, own, others)
+    value, (d_a, _) = kl_by_steps(a, _peak(a, y, own, others), *steps)
     return value, (d_a, None, None, None)
 
 
 @formula(per_class=(0,), wide=True)
 def kl_from_peak(a: Scaled, y: Real, own: Real, others: Real) -> Result:
     """KL(Dirichlet(b) ‖ Dirichlet(a)), for the same b."""
-    value, (_, d_a) = kl.function(_peak(a, y, own, others), a)
+    steps = _PeakStep(a, y, own, others), Step(a, sum_of_others(a))
+    value, (_, d_a) = kl_by_steps(_peak(a, y, own, others), a, *steps)
     return value, (d_a, None, None, None)
 
 

@@ -16,6 +16,7 @@ from .kernel_source import HEADER, KernelSource
 _CHUNK = 1 << 14  # values that a thread takes at a time
 _NO_STRIDES = 0, 0  # between rows and between classes, for an input that lacks those axes
 _FAILED = HEADER.index("failed")
+_CPU = torch.device("cpu")
 
 
 class _Code:
@@ -64,7 +65,7 @@ class Kernel:
             return values
         dtype = self._signature.dtype
         if chunks == 1 and abs(total := struct.unpack_from("d", table, -8)[0]) < 1e38:
-            return torch.scalar_tensor(total, dtype=dtype, device="cpu")
+            return torch.scalar_tensor(total, dtype=dtype, device=_CPU)
         return torch.frombuffer(table, dtype=torch.float64)[-chunks:].sum().to(dtype)
 
 
@@ -72,7 +73,7 @@ def _run(code: _Code, entries: list[int], classes: int, chunks: int) -> "array[i
     count = 1 if chunks < 3 else min(torch.get_num_threads(), chunks)
     table = array("q", entries)
     if size := code.scratch_bytes * classes * count:
-        scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+        scratch = torch.empty(size, dtype=torch.uint8, device=_CPU)
         table[len(HEADER) - 1] = scratch.data_ptr()
     threads.call(code.function, table.buffer_info()[0], count)
     return table
