@@ -117,7 +117,7 @@ def _findings(
         )
     if ranks := of("rank_agreement"):
         best = max(ranks, key=ranks.__getitem__)
-        figure = f"rank agreement {ranks[best]:.2f}"
+        figure = f"rank agreement {ranks[best]:z.2f}"
         if ranks[best] < _WELL_RANKED:
             lines.append(
                 "Order: none ranks the rows by uncertainty much as the reference does; the best "

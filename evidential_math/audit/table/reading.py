@@ -113,20 +113,25 @@ class Reader:
         if not len(index):
             raise TableError(f"{self.path} has no rows under its header")
 
-        def read(columns: Collection[str], **options: Any) -> pd.DataFrame:
-            places = np.flatnonzero(pd.Index(names).isin(columns))
-            skip = skipped.tolist().__getitem__ if skipped[1:].any() else int(skipped[0])
-            found = file.read(usecols=places, skiprows=_bounded(skip, len(skipped)), **options)
-            if len(found) != len(rows := index[: options.get("nrows")]):
+        # The empty rows that a spreadsheet leaves at the end are never read.
+        skipped = skipped[: index[-1] - file.start + 1]
+        skip = set(np.flatnonzero(skipped).tolist())
+
+        def read(columns: Collection[str], most: int | None = None, **options: Any) -> pd.DataFrame:
+            places, rows = np.flatnonzero(pd.Index(names).isin(columns)), index[:most]
+            found = file.read(usecols=places, skiprows=skip, nrows=len(rows), **options)
+            if len(found) != len(rows):
                 raise TableError(f"{self.path} is not a table: {ADVICE}")
             return found.set_axis(rows).set_axis([names[i] for i in places], axis=1)
 
-        sample = read(names, nrows=max(5, _EVIDENCE // width), **_AS_TEXT)
+        sample = read(names, max(5, _EVIDENCE // width), **_AS_TEXT)
         spelling = self._examined(file, sample, texts)
         gaps = [*_GAPS, *(word.strip() for word in self.missing)]
         frame = read(names, decimal=spelling.decimal, na_values=gaps, keep_default_na=False)
         others = _not_numbers(frame, texts)
-        others += [name for name in frame.columns[frame.isna().all()] if name not in others]
+        others += [
+            name for name in frame.columns[frame.isna().to_numpy().all(0)] if name not in others
+        ]
         words = read(others, **_AS_TEXT) if others else frame[[]]
         whole = frame.columns[[kind.kind in "iu" for kind in frame.dtypes]]
         if len(whole):  # in one block, since pandas converts a dict's columns one by one
@@ -233,8 +238,3 @@ def _not_numbers(frame: pd.DataFrame, texts: Collection[str]) -> list[str]:
 
 def _stripped(frame: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: labels(x) for name, x in frame.items()}, frame.index, dtype=object)
-
-
-def _bounded(skip: Any, rows: int) -> Any:
-    """pandas asks about one row beyond the last."""
-    return (lambda i: i < rows and skip(i)) if callable(skip) else skip

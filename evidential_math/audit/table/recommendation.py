@@ -98,7 +98,7 @@ class Judge:
             text += " All this assumes independent rows; if they are not, use --group or --time."
         rank = next(x for x in reversed(self.runs) if x["model"] == name)["in"]["rank_agreement"]
         if not rank >= _WELL_RANKED:
-            text += f" It ranks the rows' epistemic uncertainty poorly (agreement {rank:.2f})."
+            text += f" It ranks the rows' epistemic uncertainty poorly (agreement {rank:z.2f})."
         return text
 
     def _yardstick(self, name: str) -> str:
