@@ -137,7 +137,7 @@ def _figure(scores: dict[str, Scores]) -> Figure:
         width.set_xticks([0.1, 1, 10], ["0.1", "1", "10"])
         width.set_title(key, parse_math=False)
         rank.set(xlim=(-1.05, 1.05), xlabel="rank agreement")
-        nll.set(xlabel="NLL above the best mean")
+        nll.set(xlabel="NLL − the best mean")
     titles = [f"{ESTIMATORS[x].title} ({ESTIMATORS[x].trainings})" for x in models]
     for axes in grid.flat:
         axes.set(yticks=range(len(models)), yticklabels=titles, ylim=(len(models) - 0.4, -0.6))

@@ -337,6 +337,11 @@ def test_the_recommendation_follows_the_tests(changes, model, words):
     assert words in text
 
 
+@pytest.mark.parametrize(("ratio", "close"), [(1.0, False), (1.2, True), (1.3, True), (2.0, False)])
+def test_a_close_call_says_so(ratio, close):
+    assert ("may decide otherwise" in judged(ratio=ratio)[1]) == close
+
+
 def test_groups_and_times_reach_the_split_and_the_bootstrap(run, monkeypatch):
     frame = table(240).assign(who=[f"p{i // 6}" for i in range(240)])
     frame["day"] = pd.date_range("2020-01-01", periods=240).strftime("%d.%m.%Y")

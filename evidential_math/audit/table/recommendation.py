@@ -14,6 +14,17 @@ NAMES = {
 _WELL_RANKED = 0.6
 
 
+def _is_close(scores: dict[str, float]) -> bool:
+    """Whether a band that is 15% wider or narrower, or holds 0.1 more or less, is judged anew."""
+    ratio, coverage = scores["width_ratio"], scores["coverage"]
+    nearby = [
+        {"width_ratio": ratio * factor, "coverage": coverage + shift}
+        for factor in (0.85, 1, 1.15)
+        for shift in (-0.1, 0.1)
+    ]
+    return len({fault(x) is None for x in nearby}) == 2
+
+
 @dataclass(frozen=True, eq=False)
 class Judge:
     """The evidence on the held-out rows.
@@ -56,6 +67,10 @@ class Judge:
         else:
             lines = ["Deploy none of these for its uncertainty: each failed a test on this table."]
         lines += [f"Do not deploy {NAMES[name]}: {why}." for name, why in failures.items()]
+        if any(_is_close(run["in"]) for run in self.runs if run["model"] in NAMES):
+            lines.append(
+                "A band is near the limit of its test: another --seed may decide otherwise."
+            )
         lines.append(self._yardstick(passed[0] if passed else "reference"))
         if not passed and self._lower(BOOSTING, CONSTANT, "error"):
             lines.append(
