@@ -30,9 +30,9 @@ LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
 TARGETS = [
     *(
         path
-        for name in ("formulas", "measures", "penalties", "fusion")
+        for name in ("formulas", "measures", "penalties", "fusion", "fisher")
         for path in sorted(LIBRARY.rglob(f"*/{name}.py"))
-        if path != LIBRARY / "families/gamma/measures.py"
+        if path not in (LIBRARY / "families/gamma/measures.py", LIBRARY / "methods/fusion.py")
     ),
     LIBRARY / "special/gamma.py",
     LIBRARY / "special/deviance.py",
@@ -47,11 +47,16 @@ FURTHER_CLAIMS = {
     ],
     "normal_inverse_wishart/measures.py": ["closed-form.niw.dimensions"],
     "nn/formulas.py": ["method.head.normal", "method.head.poisson"],
-    "classes/penalties.py": ["method.bao2021", "method.malinin2018", "method.malinin2019"],
+    "classes/penalties.py": [
+        *("method.bao2021", "method.malinin2018", "method.malinin2019"),
+        *("method.chen2024", "method.pandeyyu2023"),
+    ],
+    "classes/fisher.py": ["method.deng2023"],
+    "classes/fusion.py": ["method.han2021", "method.xu2024"],
     "normal_inverse_gamma/fusion.py": ["method.ma2021", "method.term.fusion"],
     "normal_inverse_gamma/penalties.py": [
         *("method.liu2021", "method.oh2022", "method.pandey2023"),
-        *("method.amini2020", "method.meinert2023"),
+        *("method.amini2020", "method.meinert2023", "method.ye2024", "method.wu2024"),
         *("method.term.evidence-penalty", "method.term.standardized-evidence-penalty"),
     ],
     "normal_inverse_wishart/formulas.py": ["closed-form.niw.dimensions"],

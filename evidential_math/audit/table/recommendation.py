@@ -120,12 +120,12 @@ class Judge:
         ours, boosting, constant = (
             f"{self.candidates[x]['scores']['error']:.3g}" for x in (name, BOOSTING, CONSTANT)
         )
-        verdict = "The first two are within what other rows or another seed could undo."
+        verdict = "The gap to boosting is one that other rows or another seed could undo."
         if self._lower(BOOSTING, name, "error"):
             verdict = "For the prediction alone, gradient boosting is clearly better."
         elif self._lower(name, BOOSTING, "error"):
             verdict = "That is clearly better than gradient boosting with its defaults."
-        whose = "The bootstrap ensemble's" if name == "reference" else "Its"
+        whose = "The bootstrap ensemble's" if name == "reference" else "The recommended model's"
         score = "error rate" if self.labels.task.classes else "RMSE"
         return (
             f"{whose} {score} is {ours}, against {boosting} for gradient boosting and {constant} "
