@@ -24,6 +24,7 @@ from evidential_math.verification.claims.library.closed_forms import CLOSED_FORM
 from evidential_math.verification.numerics import contract, search
 
 from evidential_math import kernels
+from evidential_math.special.formula import Formula
 
 LIBRARY = Path(__file__).resolve().parent.parent / "evidential_math"
 # The Gamma's measures are a quadrature and no closed form; name their file to mutate it.
@@ -118,6 +119,10 @@ def swap_in(path, source):
             vars(other).update(
                 {k: replaced[id(x)] for k, x in vars(other).items() if id(x) in replaced}
             )
+            for kind in [x for x in vars(other).values() if isinstance(x, type)]:
+                for name, x in list(vars(kind).items()):
+                    if isinstance(x, Formula) and id(x) in replaced:
+                        setattr(kind, name, replaced[id(x)])
 
 
 def survives(path, lines, source):
