@@ -56,6 +56,7 @@ def by_quadrature(samples, law):
     st.lists(st.floats(0.01, 0.99), min_size=2, max_size=6),
     st.sampled_from([0, 0.3, -3, 3]),
 )
+@pytest.mark.skipif(not hasattr(integrate, "tanhsinh"), reason="the oracle needs SciPy 1.15")
 def test_the_distance_is_the_integral(name, log_a, log_b, levels, shift):
     marginal, law = LAWS[name](10**log_a, 10**log_b)
     samples = law.ppf(levels) + shift * (law.ppf(0.75) - law.ppf(0.25))

@@ -71,6 +71,11 @@ def test_true_identities_are_proved_and_perturbed_ones_refuted():
     search(test, cases, seed=0, examples=25)
 
 
+def test_a_gamma_function_of_a_large_integer_is_not_multiplied_out():
+    expr = RULES[10](1 + x**2, a) + sp.Abs(x + 10**6) - x - 10**6
+    assert identity("It", expr).holds is False
+
+
 def test_a_rule_is_never_used_beyond_its_conditions():
     outcomes = []
 

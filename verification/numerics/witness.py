@@ -132,10 +132,14 @@ class Search:
         if not self._wrong(value):
             return None
         exact = {s: sp.Rational(x) for s, x in point.items()}
+        floats = {s: sp.Float(x, 4 * digits) for s, x in exact.items()}
+        # At a large rational, SymPy would multiply a gamma function out, factor by factor.
+        gammas = self._expr.atoms(sp.gamma, sp.loggamma, sp.polygamma, sp.factorial)
+        large = any(abs(complex(f.args[-1].xreplace(floats))) > 3000 for f in gammas)
         if value == 0:
-            small = all(max(abs(x.p), x.q) <= 1024 for x in exact.values())
+            small = not large and all(max(abs(x.p), x.q) <= 1024 for x in exact.values())
             return value if small and self._expr.xreplace(exact) == 0 else None
-        again = self._expr.evalf(20, subs=exact, maxn=4 * digits, strict=True)
+        again = self._expr.evalf(20, subs=floats if large else exact, maxn=4 * digits, strict=True)
         again = mp.mpc(*map(mp.mpf, again.as_real_imag()))
         return value if abs(again / value - 1) < 1e-10 else None
 
