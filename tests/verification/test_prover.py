@@ -72,7 +72,7 @@ def test_true_identities_are_proved_and_perturbed_ones_refuted():
 
 
 def test_a_gamma_function_of_a_large_integer_is_not_multiplied_out():
-    expr = RULES[10](1 + x**2, a) + sp.Abs(x + 10**6) - x - 10**6
+    expr = RULES[9](1 + x**2, a) + sp.Abs(x + 10**6) - x - 10**6
     assert identity("It", expr).holds is False
 
 

@@ -248,6 +248,7 @@ def _exact_results(
     return function(twins, *arguments)
 
 
+@np.errstate(invalid="ignore")  # NumPy 1.26 warns when it converts mpmath's NaN
 def _fault(source: Source, call: _Call, rng: np.random.Generator) -> str:
     """What is wrong with the values, or with the slope of a random sum of them; else nothing."""
     arguments, others = call.arguments(), call.arguments()
