@@ -17,6 +17,7 @@ from .kernels import shortcuts
 __all__ = ["inner_loss", "outer_loss"]
 
 Reduction = Literal["mean", "sum", "none"]
+_Settings = tuple[Position, Base, float | Tensor, Reduction, int]  # as `_loss` takes them
 
 
 def inner_loss(
@@ -68,7 +69,7 @@ def inner_loss(
     >>> inner_loss(em.NormalInverseGamma(0.5, 2.0, 3.0, 1.5), 1.7)
     tensor(1.7883)
     """
-    settings = "inner", base, entropy_weight, reduction, ignore_index
+    settings: _Settings = "inner", base, entropy_weight, reduction, ignore_index
     return _shortest_way(q, y, settings, sample_weight, class_weight, mask)
 
 
@@ -94,12 +95,12 @@ def outer_loss(
     >>> outer_loss(em.Dirichlet([2.0, 2.0]), 0, base="squared")
     tensor(0.6000)
     """
-    settings = "outer", base, entropy_weight, reduction, ignore_index
+    settings: _Settings = "outer", base, entropy_weight, reduction, ignore_index
     return _shortest_way(q, y, settings, sample_weight, class_weight, mask)
 
 
 def _shortest_way(
-    q: Any, y: Any, settings: Any, sample_weight: Any, class_weight: Any, mask: Any
+    q: Any, y: Any, settings: _Settings, sample_weight: Any, class_weight: Any, mask: Any
 ) -> Tensor:
     """`_loss`. A call without weights goes straight to the kernel that its like came to before."""
     if (
@@ -114,7 +115,8 @@ def _shortest_way(
     ):
         require_dense("y", y)
         if not may_occur(settings[-1], q, y):
-            key = shortcuts.key_of((type(q), settings, *[x.link for x in q._held]), tensors)
+            kind: Any = type(q), settings, *[x.link for x in q._held]
+            key = shortcuts.key_of(kind, tensors)
             if (result := shortcuts.replayed(key, tensors)) is None:
                 return shortcuts.recorded(key, tensors, lambda: _loss(q, y, *settings))
             if q._validate_args:
