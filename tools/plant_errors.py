@@ -98,8 +98,8 @@ ERRORS = [
     Error(
         "the outer loss for the inner",
         "losses.py",
-        '_loss("inner", q',
-        '_loss("outer", q',
+        '= "inner", base',
+        '= "outer", base',
         "closed-form.dirichlet.inner-nll",
     ),
     Error(
