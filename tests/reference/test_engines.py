@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -617,6 +618,19 @@ def test_a_member_that_diverges_spoils_no_other(engine, poison):
             plan.make_model, poisoned, INPUTS, members=3, epochs=1, engine=engine
         )
     assert (reference.diverged, len(reference.samples["mean"])) == ((1,), 2)
+
+
+def test_a_profiler_that_keeps_frames_does_not_change_the_engine():
+    """Dask's workers have one. A finished frame keeps its variables, which must not seem hooks."""
+    plan = plan_of(network(lambda: em.nn.NormalHead(7)), simulator("real"), epochs=1)
+    frames, before = [], sys.getprofile()
+    assert train(plan).engines == ("fused",)
+    sys.setprofile(lambda frame, *_: frames.append(frame))
+    try:
+        engines = train(plan).engines
+    finally:
+        sys.setprofile(before)
+    assert engines == ("fused",)
 
 
 def test_only_one_shard_of_networks_is_alive():

@@ -113,7 +113,9 @@ def _has_gradient_hooks(weight: Tensor) -> bool:
     """
 
     def notes() -> Any:
-        return torch.autograd.graph.get_gradient_edge(weight).node.metadata
+        # One expression with no Python call, not even `get_gradient_edge` or `cast`: a profiler
+        # keeps finished frames, and with them any node that was in a variable.
+        return weight.view_as(weight).grad_fn.next_functions[0][0].metadata  # type: ignore[union-attr]
 
     notes()[__name__] = True
     kept = notes().pop(__name__, False)
