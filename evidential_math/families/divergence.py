@@ -25,5 +25,7 @@ def deviance_of_logs(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 
 def rounded(divergence: Tensor, p: Tensor, q: Tensor) -> Tensor:
-    """In the dtype that holds a parameter of each side. The clamp removes only rounding error."""
-    return divergence.clamp(min=0).to(torch.promote_types(p.dtype, q.dtype))
+    """In the dtype that holds a parameter of each side, and not below 0 by rounding error."""
+    # A clamp of the value itself would lose the curvature at p = q, the Fisher information.
+    error = divergence.detach().clamp(max=0)
+    return (divergence - error).to(torch.promote_types(p.dtype, q.dtype))

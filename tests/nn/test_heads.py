@@ -163,6 +163,23 @@ def test_a_twin_agrees_with_torch(kind):
     assert_close(ours.variance, theirs.variance, equal_nan=True)
 
 
+@pytest.mark.parametrize("gap", [0, 1e-16, 1e-12])
+@pytest.mark.parametrize("kind", HEADS)
+def test_the_kl_keeps_its_curvature_where_it_vanishes(kind, gap):
+    """That is the Fisher information, which natural gradients and trust regions take from it."""
+    head = kind(None, HEADS[kind][0])
+    raw, direction = torch.randn(2, 50, head.raw_features, dtype=torch.float64)
+
+    def kl(step):
+        moved = head(raw + step[:, None] * direction)
+        return distributions.kl_divergence(head(raw), moved).reshape(50, -1).sum(-1)
+
+    step, h = raw.new_full((50,), gap, requires_grad=True), raw.new_full((50,), 2e-4)
+    (slope,) = torch.autograd.grad(kl(step).sum(), step, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope.sum(), step)
+    assert_close(curvature, (kl(h) + kl(-h)) / h**2, rtol=1e-5, atol=1e-6)
+
+
 def test_the_multivariate_twin_at_saturation():
     z = torch.tensor([0.0, 0.0, 300.0, -300.0, 2.0], requires_grad=True)
     p = em.nn.MultivariateNormalHead(None, 2, activation="exp")(z)
