@@ -66,7 +66,6 @@ def with_gradients(loss, model):
     return loss, torch.autograd.grad(loss, list(model.parameters()))
 
 
-@pytest.mark.filterwarnings("ignore:The given buffer is not writable")  # in torch 2.11's load
 @heads("Dirichlet", "NIW", "Categorical", "Normal", "Poisson", "own")
 def test_export_saves_and_loads_for_any_batch_size(head):
     model, file = head(), io.BytesIO()

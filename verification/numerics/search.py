@@ -1,6 +1,7 @@
 """A seeded Hypothesis search that reports instead of raising."""
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -47,7 +48,10 @@ def search(
             raise
 
     try:
-        run()
+        with warnings.catch_warnings():
+            # The runner's `gc.freeze` hides from Hypothesis 6.130 that it holds its own generator.
+            warnings.filterwarnings("ignore", "It looks like `register_random` was passed")
+            run()
     except _Enough:
         raise failures[-1][1] from None
 
