@@ -66,7 +66,8 @@ def frame():
         (CLEAN.replace("\n", "\r"), {}),
         (CLEAN.replace("None", "None,,"), {}),
         (CLEAN.replace("Bonn", '"Bonn\n\n"').replace("\n3", '\n"",""\n3'), {}),
-        (gzip.compress(CLEAN.encode()), {"name": "table.csv.gz"}),
+        # Named, since gzip writes the time into the bytes, and workers must agree on the id.
+        pytest.param(gzip.compress(CLEAN.encode()), {"name": "table.csv.gz"}, id="gzip"),
     ],
 )
 def test_other_spellings_give_the_clean_table(read, content, options):
