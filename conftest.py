@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ if not torch.cuda.is_available():
 import evidential_math as em
 from evidential_math import cli
 
+# The workers share their compiled kernels, with `dev.py` too, and leave the user's cache alone.
+os.environ.setdefault("EVIDENTIAL_MATH_CACHE_DIR", str(Path(__file__).parent / ".nox" / "cache"))
 # Processes that train together talk over the loopback interface alone.
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 

@@ -58,5 +58,7 @@ def prepare(everything: bool = True) -> str:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("evidential-math needs Python 3.11 or newer.")
+    # Compiled kernels stay in the checkout, and each session leaves them to the next.
+    os.environ.setdefault("EVIDENTIAL_MATH_CACHE_DIR", str(ROOT / ".nox" / "cache"))
     nox = [prepare(everything=False), "-m", "nox", *sys.argv[1:]]
     sys.exit(subprocess.run(nox, cwd=ROOT).returncode)

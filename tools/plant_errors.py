@@ -2,7 +2,8 @@
 
 The errors are the paper's misprints and those that published code has. Each is an edit of the
 library's source, applied on import in a process of its own; the files are never changed. An error
-counts as caught only if a check comes out false: a crash or a time-out does not count.
+counts as caught only if a check comes out false: a crash or a time-out does not count. CI runs this
+after the verification, so that the right kernels are in the disk cache and could hide an error.
 
 `tests/verification/test_interface.py` plants a wrong value and gradient in every public name.
 """

@@ -1,15 +1,23 @@
-"""Compiles LLVM IR for this processor, with the LLVM that llvmlite ships."""
+"""Compiles LLVM IR for this processor, with the LLVM that llvmlite ships.
+
+Machine code is kept on disk under the IR's whole text. A shorter key, such as a formula's name or a
+file's source, would spare writing the IR, but would miss a change made in a running process.
+"""
 
 import ctypes
+import functools
 import os
 import threading
 from typing import Any
 
+import llvmlite
 from llvmlite import ir
 
+from . import disk
 from .builder import FLOAT, I64, POINTER
 
 _CTYPES = {POINTER: ctypes.c_void_p, I64: ctypes.c_int64, FLOAT: ctypes.c_float}
+_SPEED_LEVEL = 1  # of LLVM's passes over the IR
 
 # A fork waits until no other thread compiles. The child would otherwise inherit llvmlite's own
 # lock in the hands of a thread that it does not have, and hang at its first compilation.
@@ -26,33 +34,52 @@ def compile_function(function: ir.Function) -> Any:
     """The function of a `Builder`, callable through ctypes. A call releases the GIL."""
     text = str(function.module)
     with _COMPILING:
-        engine = _compile_module(text)
+        engine = _engine(text)
         address = engine.get_function_address(function.name)
     compiled: Any = ctypes.CFUNCTYPE(None, *(_CTYPES[x.type] for x in function.args))(address)
     compiled.engine = engine  # owns the machine code
     return compiled
 
 
-def _compile_module(text: str) -> Any:
+@functools.cache
+def _llvm() -> Any:
     import llvmlite.binding as llvm  # loads LLVM itself, which is slow
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    return llvm
+
+
+def _engine(text: str) -> Any:
+    """An engine with the machine code for this IR, from the disk or else compiled."""
+    llvm = _llvm()
     # The small code model addresses a constant in one instruction. It needs the constants near
     # the code, which llvmlite's own memory manager ensures. Other systems keep LLVM's choice.
     triple = llvm.get_process_triple()
     small = triple.startswith("x86_64") and "linux" in triple
-    machine = llvm.Target.from_triple(triple).create_target_machine(
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten(),
-        reloc="pic" if small else "default",
-        codemodel="small" if small else "jitdefault",
-        jit=True,
-    )
+    options = {
+        "cpu": llvm.get_host_cpu_name(),
+        "features": llvm.get_host_cpu_features().flatten(),
+        "reloc": "pic" if small else "default",
+        "codemodel": "small" if small else "jitdefault",
+    }
+    machine = llvm.Target.from_triple(triple).create_target_machine(**options, jit=True)
+    compiler = llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL
+    key = f"{compiler} {triple} {options}\n{text}".encode()
+    stored, made = disk.read(key), []
+    module = llvm.parse_assembly("") if stored else _optimised(text, machine)
+    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=small or None)
+    engine.set_object_cache(lambda _, code: made.append(code), lambda _: stored)
+    engine.finalize_object()
+    if made:
+        disk.write(key, made.pop())
+    return engine
+
+
+def _optimised(text: str, machine: Any) -> Any:
+    llvm = _llvm()
     module = llvm.parse_assembly(text)
     module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(_SPEED_LEVEL))
     passes.getModulePassManager().run(module, passes)
-    engine = llvm.create_mcjit_compiler(module, machine, use_lmm=small or None)
-    engine.finalize_object()
-    return engine
+    return module
