@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._torch_internals import is_transformed
-from . import backends, fused
+from . import backends, columns, fused
 
 _MOST = 512
 _CPU = torch.device("cpu")  # parsing the name each time would slow a small call
@@ -55,7 +55,7 @@ def key_of(name: Hashable, tensors: Sequence[Tensor]) -> Hashable:
         return None
     facts = [(x.dtype, x.shape, x.device, x.requires_grad) for x in tensors]
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), backends.forced()
-    return name, fused.interleaving(tensors), modes, *facts
+    return name, columns.arrangement(tensors), modes, *facts
 
 
 def remember(key: Hashable, call: fused.Call, numbers: Mapping[int, float]) -> None:

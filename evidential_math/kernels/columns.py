@@ -1,10 +1,12 @@
 """Keeps a head's parameters, and their gradients, in the one array that the network has for them.
 
-The kernels then read and write whole rows, and the backward pass has nothing to stack.
+The kernels then read and write that array where it lies, and the backward pass has nothing to
+stack.
 """
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,45 +16,80 @@ from .._torch_internals import direct_apply, is_transformed
 WORTHWHILE = 1 << 12
 
 
+class Arrangement(NamedTuple):
+    """How the first inputs of a call lie in memory."""
+
+    strides: tuple[int, ...]  # of the very first
+    columns: int = 0  # how many are the columns of one array: 0, 2 or 4
+    interleaved: bool = False  # whether that array is contiguous
+
+
 def is_worthwhile(x: Tensor) -> bool:
     """On the CPU, stacking a few thousand gradients is quicker than checking their layout."""
-    return not x.is_cpu or x.numel() >= WORTHWHILE
+    return x.numel() >= WORTHWHILE or not x.is_cpu
+
+
+def arrangement(tensors: Sequence[Tensor]) -> Arrangement | None:
+    """None if it is not worth knowing."""
+    if not is_worthwhile(first := tensors[0]):
+        return None
+    for count in 4, 2:
+        some = tensors[:count]
+        if len(some) == count and are_columns(some) and len({x.requires_grad for x in some}) == 1:
+            return Arrangement(first.stride(), count, joined(some).is_contiguous())
+    return Arrangement(first.stride())
 
 
 def are_columns(tensors: Sequence[Tensor]) -> bool:
-    """Whether the tensors are all the ``x[..., i]`` of a contiguous x, in order."""
+    """Whether the tensors are all the ``x[..., i]``, in order, of an x without gaps or overlaps."""
     first, count = tensors[0], len(tensors)
+    start = first.storage_offset()
+    step = tensors[1].storage_offset() - start
+    if step <= 0 or not _is_dense((*first.shape, count), (*first.stride(), step)):
+        return False
     layouts = {(x.dtype, x.shape, x.stride(), x.untyped_storage().data_ptr()) for x in tensors}
     offsets = [x.storage_offset() for x in tensors]
-    return (
-        len(layouts) == 1
-        and offsets == list(range(offsets[0], offsets[0] + count))
-        and joined(first, count).is_contiguous()
-    )
+    return len(layouts) == 1 and offsets == list(range(start, start + count * step, step))
 
 
-def joined(first: Tensor, count: int) -> Tensor:
-    """The array of which this is the first column."""
-    return first.as_strided((*first.shape, count), (*first.stride(), 1))
+@functools.lru_cache(1024)
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    expected = 1
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
 
 
-def unbind(x: Tensor) -> tuple[Tensor, ...]:
-    """``x.unbind(-1)``."""
-    if torch.compiler.is_compiling() or is_transformed([x]) or not is_worthwhile(x):
-        return x.unbind(-1)
-    return _unbind(x)
+def joined(columns: Sequence[Tensor]) -> Tensor:
+    """The array of which these are the columns."""
+    first = columns[0]
+    step = columns[1].storage_offset() - first.storage_offset()
+    return first.as_strided((*first.shape, len(columns)), (*first.stride(), step))
+
+
+def unbind(x: Tensor, dim: int) -> tuple[Tensor, ...]:
+    """``x.unbind(dim)``."""
+    if x.shape[dim] == 1:
+        return (x.squeeze(dim),)
+    if torch.compiler.is_compiling() or not is_worthwhile(x) or is_transformed([x]):
+        return x.unbind(dim)
+    return _unbind(x, dim)
 
 
 class _Unbind(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, ...]:
-        return x.unbind(-1)
+    def forward(ctx: Any, x: Tensor, dim: int) -> tuple[Tensor, ...]:
+        ctx.dim = dim
+        return x.unbind(dim)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         if torch.is_grad_enabled() or is_transformed(gradients) or not are_columns(gradients):
-            return torch.stack(gradients, -1)
-        return joined(gradients[0], len(gradients))
+            return torch.stack(gradients, ctx.dim), None
+        whole = joined(gradients)
+        return whole if ctx.dim == -1 else whole.movedim(-1, ctx.dim), None
 
 
 _unbind = direct_apply(_Unbind)

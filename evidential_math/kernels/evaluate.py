@@ -13,7 +13,7 @@ from .._torch_internals import in_functionalize, is_transformed
 from ..special.formula import Adapter, Formula
 from ..special.links import Link, Positive, lower_bound_of
 from ..special.scaled import Scaled
-from . import backends, cache, compiled, fused, plain
+from . import backends, cache, columns, compiled, fused, plain
 from .program import Program, Summand
 
 _READ_BY_KERNELS = torch.float32, torch.float64, torch.int64
@@ -122,9 +122,8 @@ def evaluate_sum(
     else:
         recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
         needed = [recording and x.requires_grad for x in aligned]
-        looped = adapter is None and program.summands[0].formula.per_class
-        interleaved = 0 if looped or aligned[0] is not tensors[0] else fused.interleaving(tensors)
-        call = fused.Call(program, backend, dtype, aligned, needed, total, interleaved)
+        arrangement = columns.arrangement(aligned)
+        call = fused.Call(program, backend, dtype, aligned, needed, total, arrangement)
         if all(map(operator.is_, aligned, tensors)):
             cache.remember(key, call, numbers)
         return call(aligned)

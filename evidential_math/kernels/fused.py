@@ -13,11 +13,14 @@ from .._memory import require_memory
 from .._torch_internals import direct_apply, is_transformed
 from . import chores, columns, plain
 from .backends import Backend
+from .columns import Arrangement
 from .fallback import Guarded
 from .graph import Signature, Slot
+from .planes import FEWEST_ON_CPU, Planes
 from .program import Program
 
 _MODULES = {"llvm": ".llvm.kernel", "triton": ".triton.kernel"}
+_READS_PLANES = ("llvm",)
 
 
 @functools.cache
@@ -40,18 +43,23 @@ def layout(program: Program, tensors: Sequence[Tensor]) -> tuple[torch.Size, int
     return shape, tensors[per_class[0]].shape[-1] if per_class and program.adapter is None else 1
 
 
-def interleaving(tensors: Sequence[Tensor]) -> int:
-    """How many of the first inputs are the columns of one array: 0, 2 or 4."""
-    if not columns.is_worthwhile(tensors[0]) or tensors[0].dim() == 0:
-        return 0
-    count = tensors[0].stride(-1)
-    first = tensors[:count]
-    alike = count in (2, 4) and len(first) == count and len({x.requires_grad for x in first}) == 1
-    return count if alike and columns.are_columns(first) else 0
+def _planes(
+    arrangement: Arrangement, backend: Backend, shape: torch.Size, channels: int, total: bool
+) -> Planes | None:
+    """The planes of a call, if rows would take a copy or lie far from their other channels."""
+    # Only a sum may take its elements in another order: the values are contiguous.
+    planes = Planes.of(shape, arrangement.strides, reorder=total)
+    if planes is None or (backend == "llvm" and planes.inner < FEWEST_ON_CPU):
+        return None
+    return planes if backend in _READS_PLANES and planes.number * channels > 1 else None
 
 
 class Call:
-    """A program on one back end, for aligned inputs with the shapes and dtypes of ``like``."""
+    """A program on one back end, for aligned inputs with the shapes and dtypes of ``like``.
+
+    With the ``arrangement`` of those, the gradients lie as the first inputs do. Without, they are
+    contiguous.
+    """
 
     def __init__(
         self,
@@ -61,14 +69,14 @@ class Call:
         like: Sequence[Tensor],
         needed: Sequence[bool],
         total: bool = False,
-        interleaved: int = 0,
+        arrangement: Arrangement | None = None,
     ) -> None:
         self.program, self.dtype, self.needed = program, dtype, needed
-        self._backend, self._total, self._interleaved = backend, total, interleaved
+        self._backend, self._total, self._arrangement = backend, total, arrangement
         self._facts = [(x.dtype, x.shape, x.device) for x in like]
         self._shape, self._classes = layout(program, like)
-        self._rows, self._per_class = self._shape.numel(), program.per_class
-        axes = [x.shape[-1:] if i in self._per_class else () for i, x in enumerate(like)]
+        self._rows, per_class = self._shape.numel(), program.per_class
+        axes = [x.shape[-1:] if i in per_class else torch.Size() for i, x in enumerate(like)]
         self.rounds_gradients = any(
             x.itemsize == 2 and need for x, need in zip(like, needed, strict=True)
         )
@@ -78,14 +86,28 @@ class Call:
             for i, x in enumerate(like)
             if x.dim() not in (0, 1 + len(axes[i]))
         }
+
+        self._planes, self._columns = None, 0  # the first inputs, whose gradients share an array
+        if arrangement is not None and like[0].dim() > 0:
+            count = 0 if any(axes[: arrangement.columns]) else arrangement.columns
+            channels = count or axes[0].numel()
+            self._planes = _planes(arrangement, backend, self._shape, channels, total)
+            self._columns = count if self._planes or arrangement.interleaved else 0
+        self._interleaved = 0 if self._planes else self._columns
+        if self._columns:
+            axes[0] = torch.Size([self._columns])
         self._allocated = {
-            i: (*self._shape, *axes[i]) for i in range(interleaved, len(like)) if needed[i]
+            i: ((*self._shape, *axes[i]), self._planes and self._planes.strides(axes[i]))
+            for i, need in enumerate(needed)
+            if need and i not in range(1, self._columns)
         }
+
         slots = tuple(
             Slot(x.dtype, x.dim() == 0 and x.is_cpu, need)
             for x, need in zip(like, needed, strict=True)
         )
-        self._kernel = _kernel(backend, Signature(program, slots, dtype, total, interleaved))
+        options = total, self._interleaved, self._planes is not None
+        self._kernel = _kernel(backend, Signature(program, slots, dtype, *options))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
         return _apply(self, *inputs) if True in self.needed else self.launch(inputs)[0]
@@ -95,23 +117,29 @@ class Call:
         return (
             not is_transformed(inputs)
             and [(x.dtype, x.shape, x.device) for x in inputs] == self._facts
-            and self._interleaved in (0, interleaving(inputs))
+            and (not self._interleaved or columns.arrangement(inputs) == self._arrangement)
         )
 
     def launch(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
         """The values or their sum, and each element's gradient for the inputs that need one."""
         require_memory("a parameter, target or weight", *inputs)
-        first, flat = inputs[0], list(inputs)
-        gradients: list[Tensor | None] = [None] * len(inputs)
-        for i, shape in self._flattened.items():
-            flat[i] = inputs[i].reshape(shape)
-        for i, shape in self._allocated.items():
-            gradients[i] = inputs[i].new_empty(size=shape)
-        if self._interleaved and self.needed[0]:
-            together = first.new_empty(*self._shape, self._interleaved)
-            gradients[: self._interleaved] = together.unbind(-1)
-        values = None if self._total else first.new_empty(size=self._shape, dtype=self.dtype)
-        return self._kernel(flat, gradients, values, self._rows, self._classes), gradients
+        gradients: list[Any] = [None] * len(inputs)
+        for i, (shape, strides) in self._allocated.items():
+            x = inputs[i]
+            gradients[i] = (
+                x.new_empty_strided(shape, strides) if strides else x.new_empty(size=shape)
+            )
+        if self._columns and self.needed[0]:
+            gradients[: self._columns] = gradients[0].unbind(-1)
+        flat, written = list(inputs), gradients
+        if planes := self._planes:
+            flat = [planes.flat(x) if x.dim() > 0 else x for x in inputs]
+            written = [None if x is None else planes.flat(x) for x in gradients]
+        else:
+            for i, shape in self._flattened.items():
+                flat[i] = inputs[i].reshape(shape)
+        values = None if self._total else inputs[0].new_empty(size=self._shape, dtype=self.dtype)
+        return self._kernel(flat, written, values, self._rows, self._classes), gradients
 
     def gradients(self, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
         """Those of `launch`, computed anew and multiplied by the gradient of its result."""
@@ -121,7 +149,7 @@ class Call:
         inputs = [*inputs, upstream]
         if self._chained is None:
             program, needed = dataclasses.replace(self.program, chained=True), [*self.needed, False]
-            options = self._total, self._interleaved
+            options = self._total, self._arrangement
             self._chained = Call(program, self._backend, self.dtype, inputs, needed, *options)
         return self._chained.launch(inputs)[1][:-1]
 
@@ -129,14 +157,14 @@ class Call:
         """Multiply the gradients of `launch` by that of its result, in place."""
         if self._total and self._backend == "llvm" and upstream.item() == 1:
             return
-        arrays = [(gradients[i], i in self._per_class) for i in self._allocated]
-        if self._interleaved and self.needed[0]:
-            arrays.append((columns.joined(gradients[0], self._interleaved), True))
+        arrays = [gradients[i] for i in self._allocated]
+        if self._columns and self.needed[0]:
+            arrays[0] = columns.joined(gradients[: self._columns])
         if self._total:
-            chores.scale(self._backend, [array for array, _ in arrays], upstream)
+            chores.scale(self._backend, arrays, upstream)
             return
-        for array, has_last_axis in arrays:
-            array.mul_(upstream.unsqueeze(-1) if has_last_axis else upstream)
+        for array in arrays:
+            array.mul_(upstream.unsqueeze(-1) if array.dim() > upstream.dim() else upstream)
 
 
 class Fused(torch.autograd.Function):

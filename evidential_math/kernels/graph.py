@@ -32,6 +32,7 @@ class Signature(NamedTuple):
     dtype: torch.dtype  # of the result
     total: bool  # sum the values, and do not store them
     interleaved: int = 0  # so many inputs are the columns of one array, as are their gradients
+    planes: bool = False  # whether the elements have two axes, as in `planes`
 
 
 def _operator(op: str, kind: Kind | None = None, *, swap: bool = False) -> Callable[..., Node]:

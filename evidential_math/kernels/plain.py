@@ -46,14 +46,15 @@ class Kernel:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
         program, dtype = self._signature.program, self._signature.dtype
         value, slopes = _run(program, dtype, inputs)
+        batch = inputs[0].shape[:2] if self._signature.planes else (rows,)
         for i, (gradient, slope) in enumerate(zip(gradients, slopes, strict=True)):
             if gradient is not None and slope is None:
                 gradient.zero_()
             elif gradient is not None and slope is not None:
                 width = program.widths.get(i, classes) if i in program.per_class else 1
-                gradient.copy_(slope.expand(rows, width).reshape(gradient.shape))
-        value = value.expand(rows, 1)
-        return value.sum().to(dtype) if values is None else values.copy_(value.view(values.shape))
+                gradient.copy_(slope.expand(*batch, width).reshape(gradient.shape))
+        value = value.expand(*batch, 1)
+        return value.sum().to(dtype) if values is None else values.copy_(value.reshape_as(values))
 
 
 def gradients(

@@ -99,6 +99,7 @@ class ScalarHead(Head):
     def _blocks(self, features: Tensor, half: bool = False) -> tuple[Tensor, ...]:
         """The raw outputs of each parameter."""
         raw = self._raw(features, half)
-        if self.outputs in (None, 1):
-            return columns.unbind(raw.unsqueeze(-2) if self.outputs else raw)
-        return tuple(raw.split(self.outputs, -1))
+        if self.outputs is None:
+            return columns.unbind(raw, -1)
+        blocks = self.raw_features // self.outputs, self.outputs
+        return columns.unbind(raw.unflatten(-1, blocks), -2)

@@ -82,7 +82,8 @@ def test_a_heads_parameters_keep_their_place_in_the_graph():
 def test_columns_are_recognised_only_in_their_order():
     a, b, c, d = torch.zeros(5, 4).unbind(-1)
     assert columns.are_columns([a, b, c, d])
-    for others in [a, c, b, d], [a, b], [a, b, c, d.clone()], [a, a, a, a], torch.zeros(4, 5):
+    assert columns.are_columns(torch.zeros(3, 4, 5).unbind(1))
+    for others in [a, c, b, d], [a, b], [a, b, c, d.clone()], [a, a, a, a], [d, c, b, a]:
         assert not columns.are_columns(list(others))
 
 

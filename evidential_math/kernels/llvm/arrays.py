@@ -22,12 +22,13 @@ _TRANSPOSED_ORDER = 0, 2, 1, 3, 4, 6, 5, 7
 
 
 class Array(NamedTuple):
-    """A tensor: its type, its address, and its strides over the elements and over the classes."""
+    """A tensor: its type, its address, and its strides over elements, classes and planes."""
 
     scalar: Type
     address: Value
     stride: Value
     class_stride: Value = I64(1)
+    plane_stride: Value = I64(0)
 
 
 class Scratch:
@@ -66,9 +67,15 @@ class Scratch:
 
 
 class Elements:
-    """The elements from ``first`` on that one vector holds, none of them beyond ``last``."""
+    """The elements from ``first`` on that one vector holds, none of them beyond ``last``.
 
-    def __init__(self, builder: Builder, lanes: int, first: Value, last: Value) -> None:
+    If there are planes, the elements are counted within the one that is given.
+    """
+
+    def __init__(
+        self, builder: Builder, lanes: int, first: Value, last: Value, plane: Value | None = None
+    ) -> None:
+        self._plane = plane
         self._builder, self._lanes, self._first, self._last = builder, lanes, first, last
         self._full = builder.icmp_unsigned("<=", builder.add(first, I64(lanes - 1)), last)
 
@@ -120,6 +127,20 @@ class Elements:
 
     def transpose(self, x: Array, classes: Value, buffer: Value, *, back: bool = False) -> None:
         """Copy the elements' classes to a vector for each class in a buffer, or ``back``."""
+        if self._plane is None:
+            return self._transpose_rows(x, classes, buffer, back)
+        b, vector = self._builder, VectorType(x.scalar, self._lanes)
+        adjacent = b.icmp_unsigned("==", x.stride, I64(1))
+        with b.if_else(b.and_(adjacent, self._full)) as (in_vectors, in_rows):
+            with in_vectors, b.loop(0, classes) as k:
+                in_array = b.at(x.scalar, self._address(x, self._first), b.mul(k, x.class_stride))
+                in_buffer = b.at(vector, buffer, k)
+                source, target = (in_buffer, in_array) if back else (in_array, in_buffer)
+                b.write(b.read(vector, source), target)
+            with in_rows:
+                self._transpose_rows(x, classes, buffer, back)
+
+    def _transpose_rows(self, x: Array, classes: Value, buffer: Value, back: bool) -> None:
         b, vector = self._builder, VectorType(x.scalar, self._lanes)
         adjacent = b.icmp_unsigned("==", x.class_stride, I64(1))
         enough = b.icmp_unsigned(">=", classes, I64(_SIDE))
@@ -153,7 +174,11 @@ class Elements:
             b.write(rows[i], target)
 
     def _address(self, x: Array, element: Value) -> Value:
-        return self._builder.at(x.scalar, x.address, self._builder.mul(element, x.stride))
+        b = self._builder
+        offset = b.mul(element, x.stride)
+        if self._plane is not None:
+            offset = b.add(offset, b.mul(self._plane, x.plane_stride))
+        return b.at(x.scalar, x.address, offset)
 
     def _lane_addresses(self, x: Array, offset: Index) -> list[Value]:
         """The address of each lane's element, plus an offset."""

@@ -14,7 +14,7 @@ from .jit import compile_function
 from .kernel_source import HEADER, KernelSource
 
 _CHUNK = 1 << 14  # values that a thread takes at a time
-_NO_STRIDES = 0, 0  # between rows and between classes, for an input that lacks those axes
+_NO_STRIDES = 0, 0, 0  # for the axes that an input lacks
 _FAILED = HEADER.index("failed")
 _CPU = torch.device("cpu")
 
@@ -23,7 +23,7 @@ class _Code:
     def __init__(self, signature: Signature) -> None:
         source = KernelSource(signature)
         self.function = compile_function(source.function)
-        self.scratch_bytes = source.scratch_bytes
+        self.scratch_bytes, self.lanes = source.scratch_bytes, source.lanes
 
 
 class Kernel:
@@ -48,13 +48,22 @@ class Kernel:
         classes: int,
     ) -> Tensor:
         """Fill the gradients and the values; without ``values``, return their sum instead."""
+        if planes := self._signature.planes:
+            number, inner = inputs[0].shape[:2]
+            rows = number * (inner + -inner % self._moderate.lanes)
         chunk = max(_CHUNK // classes // 16, 1) * 16  # whole vectors
         chunks = -(-rows // chunk)
         entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
         for x, gradient in zip(inputs, gradients, strict=True):
             strides = x.stride() + _NO_STRIDES
             destination = 0 if gradient is None else gradient.data_ptr()
-            entries += x.data_ptr(), strides[0], strides[1], destination
+            if planes:
+                across = strides[0], 0 if gradient is None else gradient.stride(0)
+                entries += x.data_ptr(), strides[1], strides[2], destination, *across
+            else:
+                entries += x.data_ptr(), strides[0], strides[1], destination
+        if planes:
+            entries.append(inner)
         entries += [0] * chunks
 
         table = _run(self._moderate, entries, classes, chunks)

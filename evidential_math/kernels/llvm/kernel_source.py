@@ -4,6 +4,10 @@ The function is ``void kernel(i64* table)``. Any number of threads may call it a
 chunks of elements until none is left. The table holds the fields of `HEADER`, then four entries
 for each input: its address, its strides over elements and over classes, and the address of its
 gradient. It ends with a double for each chunk, the sum of its values. Outputs are contiguous.
+
+With planes an input has two more entries, its own and its gradient's strides over the planes, and
+the number of elements in a plane follows the last input. "rows" then counts whole vectors for each
+plane.
 """
 
 from llvmlite.ir import ArrayType, Value, VectorType
@@ -21,7 +25,7 @@ HEADER = "next_chunk", "next_scratch", "failed", "rows", "chunk", "classes", "va
 
 
 class KernelSource:
-    """The IR `function` of a signature, and the `scratch_bytes` of a thread for each class."""
+    """The IR `function` of a signature, its `lanes`, and a thread's `scratch_bytes` per class."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._graph = signature, Graph(signature)
@@ -29,8 +33,8 @@ class KernelSource:
         self._nodes = self._graph.schedule()
         # A vector fills a cache line. The tensors are aligned alike and evict each other from the
         # cache, so a line that was used only in part would have to be fetched again.
-        lanes = Scratch.LINE // self._graph.dtype.itemsize
-        self._vector = VectorType(TYPES[self._graph.dtype], lanes)
+        self.lanes = Scratch.LINE // self._graph.dtype.itemsize
+        self._vector = VectorType(TYPES[self._graph.dtype], self.lanes)
         self._builder = Builder("kernel", POINTER)
         self.function = self._builder.function
         self._read_table()
@@ -38,22 +42,27 @@ class KernelSource:
         self.scratch_bytes = self._scratch.bytes_per_class
 
     def _read_table(self) -> None:
-        b, slots = self._builder, self._signature.slots
-        size = len(HEADER) + 4 * len(slots)
+        b, slots, planes = self._builder, self._signature.slots, self._signature.planes
+        each = 6 if planes else 4
+        size = len(HEADER) + each * len(slots) + planes
         places = [b.at(I64, self.function.args[0], i) for i in range(size + 1)]
         self._next_chunk, next_scratch, self._failed, *fields, self._chunk_sums = places
         self._rows, self._chunk, classes, values, scratch, *entries = (
             b.read(I64, field) for field in fields
         )
-        self._values = Array(TYPES[self._signature.dtype], b.inttoptr(values, POINTER), I64(1))
+        self._inner = entries[-1] if planes else I64(0)
+        scalar, values = TYPES[self._signature.dtype], b.inttoptr(values, POINTER)
+        self._values = Array(scalar, values, I64(1), plane_stride=self._inner)
         self._inputs, self._gradients = [], []
         for i, slot in enumerate(slots):
-            address, stride, class_stride, gradient = entries[4 * i : 4 * i + 4]
+            address, stride, class_stride, gradient, *across = entries[each * i : each * (i + 1)]
             scalar = TYPES[slot.dtype]
-            self._inputs.append(Array(scalar, b.inttoptr(address, POINTER), stride, class_stride))
+            address, gradient = b.inttoptr(address, POINTER), b.inttoptr(gradient, POINTER)
+            self._inputs.append(Array(scalar, address, stride, class_stride, *across[:1]))
             width = self._widths.get(i, len(self._columns(i)))
             stride = classes if i in self._per_class else I64(width)
-            self._gradients.append(Array(scalar, b.inttoptr(gradient, POINTER), stride))
+            strides = (I64(1), self._inner, across[1]) if planes else (stride,)
+            self._gradients.append(Array(scalar, gradient, *strides))
         self._scratch = Scratch(b, b.inttoptr(scratch, POINTER), self._take(next_scratch), classes)
 
     def _take(self, counter: Value) -> Value:
@@ -77,8 +86,9 @@ class KernelSource:
             self._walker = LoopingWalker(b, self._vector, self._scratch, self._read_input)
             stop = b.minimum(b.add(start, self._chunk), self._rows)
             with b.loop(start, stop, lanes) as row:
-                self._elements = Elements(b, lanes, row, b.sub(stop, I64(1)))
-                self._compute_vector(total, b.sub(stop, row))
+                plane, first, end = self._located(row, stop)
+                self._elements = Elements(b, lanes, first, b.sub(end, I64(1)), plane)
+                self._compute_vector(total, b.sub(end, first))
             sums = total.in_float64()
             result = b.intrinsic("vector.reduce.fadd", DOUBLE(0), sums, result=DOUBLE)
             b.write(result, b.at(DOUBLE, self._chunk_sums, number))
@@ -88,8 +98,16 @@ class KernelSource:
             b.store_atomic(self._rows, self._next_chunk, "monotonic", 8)  # stops the other threads
         b.ret_void()
 
+    def _located(self, row: Value, stop: Value) -> tuple[Value | None, Value, Value]:
+        """A vector's plane, its first element there, and where the elements end."""
+        if not self._signature.planes:
+            return None, row, stop
+        b = self._builder
+        padded = b.and_(b.add(self._inner, I64(self.lanes - 1)), I64(-self.lanes))
+        return b.udiv(row, padded), b.urem(row, padded), self._inner
+
     def _compute_vector(self, total: Sum, remaining: Value) -> None:
-        """Compute and store one vector of elements, of which so many remain in the chunk."""
+        """Compute and store one vector of elements, of which so many remain."""
         b, graph, walker, scratch = self._builder, self._graph, self._walker, self._scratch
         # All loads come before the arithmetic and all stores after it. They have branches, and
         # LLVM schedules instructions only within the stretches between branches.
