@@ -21,6 +21,7 @@ PLAN = em.reference.Plan(
     torch.zeros(1, 1),
     members=6,
     epochs=1,
+    learning_rate=0.001,
 )
 
 

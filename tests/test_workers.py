@@ -21,7 +21,7 @@ def stay(*_):
 """
 ENSEMBLE = """
 make = lambda: em.nn.NormalHead(1)
-em.reference.reference_distribution(make, stay, torch.zeros(1, 1), jobs=2, epochs=1)
+em.reference.reference_distribution(make, stay, torch.zeros(1, 1), jobs=2, learning_rate=0.1)
 """
 VERIFICATION = """
 import joblib

@@ -111,7 +111,7 @@ def simulated(folder: Path) -> Reference:
     """It trains the members whose shards the folder lacks."""
     options = {"members": 3, "epochs": 2, "schedule": "constant", "folder": folder}
     make = partial(network, "numbers")
-    return em.reference.reference_distribution(make, sample_data, X, **options)
+    return em.reference.reference_distribution(make, sample_data, X, learning_rate=0.001, **options)
 
 
 def predictors() -> Iterator[tuple[str, Any]]:
@@ -122,7 +122,9 @@ def predictors() -> Iterator[tuple[str, Any]]:
         y = model(x).sample()
         yield f"calibration-{target}", em.calibrate(model(x), y)
         make, data = partial(network, target), em.reference.bootstrap(x, y)
-        reference = em.reference.reference_distribution(make, data, x, members=10, epochs=2)
+        reference = em.reference.reference_distribution(
+            make, data, x, members=10, epochs=2, learning_rate=0.001
+        )
         yield f"distilled-{target}", em.reference.distil(reference, x, network=body(), steps=20)
         if target == "counts":
             yield "distilled-default", em.reference.distil(reference, x, steps=20)

@@ -3,8 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,7 @@ from ..families.likelihood import Likelihood, Parts, likelihood_of, of_samples, 
 from ..nn.base import require_size
 from .distances import LEVEL, Comparison, compare
 from .ensembles import train_ensembles
-from .pilot import RATES, resting_rate
 from .plan import Plan, Simulator, as_data
-from .storage import stored_setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +115,7 @@ def reference_distribution(
         device, jobs, scheduler, folder, progress: As for `train_ensembles`.
         family: One of your own, whose `Likelihood` the model predicts.
         training: The other fields of `Plan`, such as ``epochs``, ``learning_rate`` and ``loss``.
-            With neither of the first two, a pilot of four networks chooses the rate.
+            Without a rate, a pilot of four networks chooses it.
 
     Raises:
         ValueError: If the pilot finds no rate at which the networks come to rest.
@@ -138,10 +135,6 @@ def reference_distribution(
     if family is not None:
         training.setdefault("read", likelihood_of(family)._theta)
     plan = Plan(make_model, sample_data, inputs, members=members, seed=seed, **training)
-    if not training.keys() & {"epochs", "learning_rate"}:
-        rate = folder and stored_setting(Path(folder, "reference"), "learning_rate")
-        rate = rate if rate in RATES else resting_rate(plan, torch.device(device))
-        plan = replace(plan, learning_rate=rate)
     (ensemble,) = train_ensembles(
         {"reference": plan},
         device=device,
@@ -158,7 +151,7 @@ def reference_distribution(
     if diverged:
         message = f"{len(diverged)} of {members} members diverged and are left out: {diverged}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return Reference(ensemble.predictions, diverged, family, plan.learning_rate)
+    return Reference(ensemble.predictions, diverged, family, ensemble.learning_rate)
 
 
 def bootstrap(x: Any, y: Any, *, size: int | None = None) -> Simulator:

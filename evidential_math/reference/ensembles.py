@@ -16,6 +16,7 @@ from torch import Tensor
 from .._devices import default_dtype
 from .engines.vetting import intervention
 from .members import Member
+from .pilot import with_rate
 from .plan import Plan, training_mode
 from .shards import Shard, shard_size, train_shard
 from .storage import Store
@@ -32,12 +33,14 @@ class Ensemble:
         epochs: After how many epochs each record was taken.
         losses: Each member's final loss on its own training set.
         engines: The engines that trained them.
+        learning_rate: The plan's, or the one that its pilot chose.
     """
 
     history: dict[str, Tensor]
     epochs: list[int]
     losses: Tensor
     engines: tuple[str, ...]
+    learning_rate: float | None = None
 
     @property
     def diverged(self) -> Tensor:
@@ -76,12 +79,15 @@ def train_ensembles(
 
     Raises:
         StorageError: If the folder holds another configuration or a damaged shard. That is found
-            before anything is trained or written.
-        OSError: If a shard is missing and cannot be written. That is found before any training.
+            before any member is trained, and before anything is written.
+        OSError: If a shard is missing and cannot be written. That is found as early.
+        ValueError: If a plan has no learning rate, and its pilot finds none.
     """
     device = torch.device(device)
     if jobs == 0:
         raise ValueError("jobs must be a number of processes, or −1 for all cores, got 0")
+    folders = {} if folder is None else {name: Path(folder, _subfolder(name)) for name in plans}
+    plans = {name: with_rate(plan, device, folders.get(name)) for name, plan in plans.items()}
     parallel = jobs != 1 or scheduler is not None
     if parallel and (cause := intervention(device) or _own_randomness(plans)):
         message = f"the ensembles are trained in this process, since workers would miss {cause}"
@@ -96,8 +102,8 @@ def train_ensembles(
             size, indices = shard_size(plan, first), range(plan.members)
         tasks[name] = [indices[start : start + size] for start in indices[::size]]
         work[name] = plan.epochs * len(first.x)
-        if folder is not None:
-            stores[name] = Store(Path(folder, _subfolder(name)), plan, first, size)
+        if folders:
+            stores[name] = Store(folders[name], plan, first, size)
     found = {(name, t): store.load(t) for name, store in stores.items() for t in tasks[name]}
     shards = {task: shard for task, shard in found.items() if shard is not None}
 
@@ -167,7 +173,7 @@ def _join(plan: Plan, shards: Sequence[Shard]) -> Ensemble:
     }
     losses = torch.from_numpy(np.concatenate([shard.losses for shard in shards]))
     engines = tuple(dict.fromkeys(shard.engine for shard in shards))
-    return Ensemble(history, plan._recorded_epochs, losses, engines)
+    return Ensemble(history, plan._recorded_epochs, losses, engines, plan.learning_rate)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,9 @@ import functools
 import itertools
 import math
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,14 +15,24 @@ from .engines.base import REJECTIONS
 from .members import Member
 from .plan import Plan, training_mode
 from .shards import train_networks
+from .storage import stored_setting
 
 RATES = 0.001, 0.003, 0.01, 0.03, 0.1
 _NETWORKS = 4
+_FEW_STEPS = 500  # in fewer, even ten times a low rate may move the weights too little to gain
 _SHARE = 0.25  # of the optimism, which is twice a fit's excess risk: a spread about 20% too wide
 
 
-def resting_rate(plan: Plan, device: torch.device) -> float:
-    """The first of `RATES` whose networks the next two protocols do not improve on new data.
+def with_rate(plan: Plan, device: torch.device, folder: Path | None) -> Plan:
+    """The plan with its own rate, or else with the stored ensemble's, or else with the pilot's."""
+    if plan.learning_rate is not None:
+        return plan
+    stored = folder and stored_setting(folder, "learning_rate")
+    return replace(plan, learning_rate=stored if stored in RATES else _resting_rate(plan, device))
+
+
+def _resting_rate(plan: Plan, device: torch.device) -> float:
+    """The first of `RATES` whose networks faster protocols do not improve on new data.
 
     A gain counts against the optimism, by which a network does better on its own training set than
     on the others. That is in the units of any loss, and falls as 1/N, as the reference's variance.
@@ -29,6 +41,11 @@ def resting_rate(plan: Plan, device: torch.device) -> float:
     protocols.append(replace(protocols[-1], epochs=4 * plan.epochs))
     with training_mode():
         members = [Member(plan, index, device) for index in range(_NETWORKS)]
+    if torch.equal(members[0].x, members[1].x) and torch.equal(members[0].y, members[1].y):
+        # One training set for all shows no optimism, but its resamples do.
+        for member in members:
+            rows = np.random.default_rng(member.order_key).choice(len(member.x), len(member.x))
+            member.x, member.y = member.x[rows], member.y[rows]
     losses = functools.cache(functools.partial(_losses, members))
     own = torch.eye(_NETWORKS, dtype=torch.bool, device="cpu")
 
@@ -37,13 +54,15 @@ def resting_rate(plan: Plan, device: torch.device) -> float:
         rounding = 1e-6 * after[~own].nanmean().abs()
         return bool((before - after)[~own].nanmean() > _SHARE * optimism.abs() + rounding)
 
+    steps = plan.epochs * math.ceil(len(members[0].x) / plan.batch_size)
     for i, rate in enumerate(RATES):
-        if not any(improves(losses(protocols[i]), losses(x)) for x in protocols[i + 1 : i + 3]):
+        faster = protocols[i + 1 : None if steps < _FEW_STEPS else i + 3]
+        if not any(improves(losses(protocols[i]), losses(x)) for x in faster):
             return rate
     raise ValueError(
         f"the networks are far from rest after {plan.epochs} epochs at each learning rate from "
-        f"{RATES[0]} to {RATES[-1]}: standardise x and y, or pass the epochs and learning_rate "
-        "with which you train the model"
+        f"{RATES[0]} to {RATES[-1]}: standardise x and y, or pass more epochs, or the "
+        "learning_rate with which you train the model"
     )
 
 

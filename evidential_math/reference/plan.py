@@ -117,7 +117,9 @@ class Plan:
         members: d, the number of networks.
         seed: A non-negative integer.
         epochs: Passes over the data, each in a new order. The last batch may be smaller.
-        learning_rate: Adam's, in the first epoch. Its other settings are torch's defaults.
+        learning_rate: Adam's, in the first epoch. Its other settings are torch's defaults. By
+            default a pilot of four networks takes the lowest rate, from 0.001 to 0.1, at which
+            they come to rest in these epochs. A stored ensemble keeps its own.
         schedule: ``"cosine"`` lowers the rate towards 0 after each epoch, as torch's
             `CosineAnnealingLR` does, so that the weights come to rest. ``"constant"`` is the
             paper's protocol: the weights keep jittering, and more data do not lessen that.
@@ -144,7 +146,7 @@ class Plan:
     members: int = 100
     seed: int = 0
     epochs: int = 500
-    learning_rate: float = 1e-3
+    learning_rate: float | None = None
     schedule: Literal["constant", "cosine"] = "cosine"
     batch_size: int = 64
     weight_decay: float = 0.0
@@ -163,7 +165,8 @@ class Plan:
         require_size("seed", self.seed, 0)
         if self.record_every is not None:
             require_size("record_every", self.record_every)
-        _checks.positive("learning_rate", self.learning_rate)
+        if self.learning_rate is not None:
+            _checks.positive("learning_rate", self.learning_rate)
         _checks.nonnegative("weight_decay", self.weight_decay)
         if self.schedule not in ("constant", "cosine"):
             raise ValueError(f"schedule must be 'constant' or 'cosine', got {self.schedule!r}")
@@ -173,6 +176,7 @@ class Plan:
 
     def _rates(self, epochs: range) -> np.ndarray:
         """The learning rate of each epoch."""
+        assert self.learning_rate is not None, "train_ensembles chooses it"
         progress = np.arange(epochs.start, epochs.stop) / self.epochs * (self.schedule == "cosine")
         return self.learning_rate * cosine_decay(progress)
 

@@ -88,7 +88,13 @@ def _engine(
 ) -> Training:
     model, data = lambda: _network(problem.head()), partial(_data, problem)
     plan = em.reference.Plan(
-        model, data, None, loss=problem.loss, batch_size=_BATCH, schedule="constant"
+        model,
+        data,
+        None,
+        loss=problem.loss,
+        batch_size=_BATCH,
+        learning_rate=1e-3,
+        schedule="constant",
     )
     engine = _ENGINES[name]([Member(plan, i, device) for i in range(members)], plan)
     return Training(lambda: engine.train(range(epochs)), members * epochs * _ROWS // _BATCH)

@@ -120,14 +120,31 @@ def test_the_default_networks_are_those_of_least_squares(rows):
 
 @pytest.mark.parametrize("units", [(50, 1), (1e6, 1), (0, 1000)])
 def test_default_networks_that_cannot_come_to_rest_are_refused(units):
-    with pytest.raises(ValueError, match="standardise x and y, or pass the epochs and learning"):
+    with pytest.raises(ValueError, match="standardise x and y, or pass more epochs"):
         reference_distribution(*line(100, *units))
 
 
-@pytest.mark.parametrize("chosen", [{"epochs": 500}, {"learning_rate": 0.001}])
-def test_a_chosen_or_stored_protocol_is_kept(chosen, tmp_path):
-    plan = em.reference.Plan(*line(100), members=2)
-    (expected,) = em.reference.train_ensembles({"reference": plan}, folder=tmp_path).values()
-    for options in chosen, {"folder": tmp_path}:
-        found = reference_distribution(*line(100), members=2, **options)
-        assert torch.equal(found.samples["mean"], expected.predictions["mean"])
+@pytest.mark.parametrize("epochs", [1, 2, 20])
+def test_too_few_epochs_are_refused(epochs):
+    with pytest.raises(ValueError, match=f"far from rest after {epochs} epochs"):
+        reference_distribution(*line(100), epochs=epochs)
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": 300}])
+def test_a_plan_without_a_rate_reaches_least_squares_on_its_one_training_set(options):
+    make_model, draw, inputs = line(100)
+    x, y = draw(np.random.default_rng(0))
+    plan = em.reference.Plan(make_model, lambda _: (x, y), inputs, members=20, **options)
+    (found,) = em.reference.train_ensembles({"": plan}).values()
+    expected = np.polyval(np.polyfit(x[:, 0], y, 1), inputs[:, 0].numpy())
+    squares = np.square(found.predictions["mean"].numpy() - expected).mean(0)
+    # What the pilot allows: half of the variance of least squares itself.
+    assert (squares < 0.5 * np.array([1, 2]) / 100).all()
+
+
+def test_a_stored_ensemble_keeps_its_rate(tmp_path):
+    options = {"members": 2, "epochs": 5, "folder": tmp_path}
+    expected = reference_distribution(*line(100), learning_rate=0.001, **options)
+    found = reference_distribution(*line(100), **options)
+    assert found.learning_rate == 0.001
+    assert torch.equal(found.samples["mean"], expected.samples["mean"])

@@ -647,7 +647,13 @@ def test_a_member_that_diverges_spoils_no_other(engine, poison):
     assert torch.equal(spoiled.predictions["mean"], healthy.predictions["mean"][[0, 2]])
     with pytest.warns(RuntimeWarning, match=r"1 of 3 members diverged .*\(1,\)"):
         reference = em.reference.reference_distribution(
-            plan.make_model, poisoned, INPUTS, members=3, epochs=1, engine=engine
+            plan.make_model,
+            poisoned,
+            INPUTS,
+            members=3,
+            epochs=1,
+            learning_rate=0.01,
+            engine=engine,
         )
     assert (reference.diverged, len(reference.samples["mean"])) == ((1,), 2)
 

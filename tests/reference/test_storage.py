@@ -26,6 +26,7 @@ SOURCE = """em.reference.Plan(
     lambda: em.nn.NormalInverseGammaHead(2),
     lambda rng: (rng.normal(size=(40, 2)), rng.normal(size=40)),
     torch.eye(2), loss=em.reference.Objective("outer", 0.1), members=17, epochs=20, record_every=8,
+    learning_rate=0.001,
 )"""
 PLAN = eval(SOURCE)
 

@@ -16,9 +16,7 @@ class Loop:
         _require_own_memory(members)
         self._plan = plan
         self._optimizers = {
-            member: torch.optim.Adam(
-                member.model.parameters(), plan.learning_rate, weight_decay=plan.weight_decay
-            )
+            member: torch.optim.Adam(member.model.parameters(), weight_decay=plan.weight_decay)
             for member in members
         }
 
