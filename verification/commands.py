@@ -2,12 +2,14 @@
 
 import statistics
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from evidential_math._reporting import console, results
+from evidential_math._reporting.blocks import Marked
 
 from . import accuracy as measurements
 from . import runner
@@ -20,7 +22,7 @@ from .user_file import FileSettings
 
 def verify(claims: list[Claim], settings: Settings, out: Path, as_json: bool) -> bool:
     """Check the claims, write the results, and say whether all came out as expected."""
-    running = console.progress(runner.run(claims, settings), "Checking claims", len(claims))
+    running = _announced(runner.run(claims, settings), len(claims))
     finished = sorted(running, key=lambda result: claims.index(result.claim))
     return _deliver(Verification(_document(finished, settings)), out, as_json)
 
@@ -32,7 +34,7 @@ def verify_file(
     settings = FileSettings(**asdict(settings), file=file)
     with redirect_stdout(sys.stderr):
         running = (runner.examine(claim, settings) for claim in claims)
-        finished = list(console.progress(running, "Checking claims", len(claims)))
+        finished = list(_announced(running, len(claims)))
     return _deliver(Verification(_document(finished, settings) | {"file": file}), out, as_json)
 
 
@@ -48,6 +50,16 @@ def accuracy(settings: Settings, out: Path, as_json: bool) -> bool:
     document = _header("accuracy", settings) | {"passed": not weak, "errors": rows}
     document["comparisons"] = measurements.comparisons(settings)
     return _deliver(Accuracy(document), out, as_json)
+
+
+def _announced(running: Iterator[runner.Result], total: int) -> Iterator[runner.Result]:
+    def line(result: runner.Result) -> tuple[str, str]:
+        verdict, style = result.verdict, result.verdict if result.as_expected else "alarm"
+        basis = f" ({result.basis})" if result.basis else ""
+        surprise = "" if result.as_expected else f", expected {result.claim.expected}"
+        return f"{result.claim.id:48}", Marked(f"{verdict}{basis}{surprise}", style)
+
+    return console.progress(running, "Checking claims", total, line)
 
 
 def _header(command: str, settings: Settings) -> dict[str, Any]:

@@ -17,13 +17,14 @@ from evidential_math._workers import local_pool, watch_parent
 from .claim import Settings
 
 T = TypeVar("T")
+Shares = dict[Any, deque[str]]  # the ids that wait for each worker, by its pipe
 _MOST_ON_A_DEVICE = 4
 
 
 def spread(
-    function: Callable[[str, Settings], T], ids: Sequence[str], settings: Settings
+    function: Callable[[str, Settings], T], ids: Sequence[str], settings: Settings, urgent: int = 0
 ) -> Iterator[T]:
-    """A function's result for each id, in the order in which they finish."""
+    """A function's result for each id, as they finish. The first ``urgent`` ids start first."""
     # Each worker derives and compiles for itself, so there is at most one for every eight tasks.
     workers = max(1, min(joblib.cpu_count(), len(ids) // 8))
     if settings.device != "cpu":  # each worker opens the device, and takes some of its memory
@@ -32,15 +33,20 @@ def spread(
         return local_pool(workers)(joblib.delayed(function)(id, settings) for id in ids)
     # A fork spares each worker the imports. It happens now, before the caller starts a thread.
     torch.compiler.disable(print)  # imports the compiler, as the gradient of every cdf would
-    context, shares, processes = multiprocessing.get_context("fork"), {}, []
-    for i in range(workers):
+    context, pipes, processes = multiprocessing.get_context("fork"), [], []
+    for _ in range(workers):
         ours, theirs = context.Pipe()
         processes.append(context.Process(target=_serve, args=(theirs, function, settings)))
         processes[-1].daemon = True
         processes[-1].start()
         theirs.close()
-        shares[ours] = deque(ids[i * len(ids) // workers : (i + 1) * len(ids) // workers])
-    return _collect(shares, processes)
+        pipes.append(ours)
+    return _collect([_shares(part, pipes) for part in (ids[:urgent], ids[urgent:])], processes)
+
+
+def _shares(ids: Sequence[str], pipes: list[Any]) -> Shares:
+    ends = [i * len(ids) // len(pipes) for i in range(len(pipes) + 1)]
+    return {pipe: deque(ids[ends[i] : ends[i + 1]]) for i, pipe in enumerate(pipes)}
 
 
 def _serve(pipe: Connection, function: Callable[[str, Settings], Any], settings: Settings) -> None:
@@ -57,17 +63,19 @@ def _serve(pipe: Connection, function: Callable[[str, Settings], Any], settings:
         pipe.send((None, traceback.format_exc()))
 
 
-def _collect(shares: dict[Any, deque[str]], processes: list[Any]) -> Iterator[Any]:
-    """Each worker goes through its own share, and then takes from the end of the longest."""
+def _collect(rounds: list[Shares], processes: list[Any]) -> Iterator[Any]:
+    """In each round a worker goes through its share, and then takes from the end of the longest."""
     running: dict[Any, str] = {}
 
     def assign(pipe: Any) -> None:
-        if longest := max(shares.values(), key=len):
-            running[pipe] = shares[pipe].popleft() if shares[pipe] else longest.pop()
-            pipe.send(running[pipe])
+        for shares in rounds:
+            if longest := max(shares.values(), key=len):
+                running[pipe] = shares[pipe].popleft() if shares[pipe] else longest.pop()
+                pipe.send(running[pipe])
+                return
 
     try:
-        for first in shares:
+        for first in rounds[0]:
             assign(first)
         while running:
             pipe: Any = wait(list(running))[0]
@@ -84,5 +92,5 @@ def _collect(shares: dict[Any, deque[str]], processes: list[Any]) -> Iterator[An
         for process in processes:
             process.kill()
             process.join()
-        for pipe in shares:
+        for pipe in rounds[0]:
             pipe.close()

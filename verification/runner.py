@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from evidential_math._devices import seeded
 
 from .claim import REGISTRY, Basis, Claim, Evidence, Settings, Verdict
-from .claims import all_claims
+from .claims import PAPER, all_claims
 from .pool import spread
 
 
@@ -101,6 +101,22 @@ def _neighbourhood(id: str) -> tuple[int, str]:
 
 
 def run(claims: Sequence[Claim], settings: Settings) -> Iterator[Result]:
-    """The results of registered claims, in the order in which they finish."""
-    found = spread(_work, sorted((claim.id for claim in claims), key=_neighbourhood), settings)
-    return (Result(REGISTRY[id], evidence, seconds) for id, evidence, seconds in found)
+    """The results of registered claims as they finish, but those of the paper before all others."""
+    paper = [claim.id for claim in claims if claim.id.startswith(PAPER)]
+    rest = sorted((claim.id for claim in claims if claim.id not in paper), key=_neighbourhood)
+    found = spread(_work, paper + rest, settings, len(paper))
+    results = (Result(REGISTRY[id], evidence, seconds) for id, evidence, seconds in found)
+    return _first(set(paper), results)
+
+
+def _first(awaited: set[str], results: Iterator[Result]) -> Iterator[Result]:
+    """Hold back the other results until those with the awaited ids have come."""
+    held = []
+    while awaited:
+        if (result := next(results)).claim.id in awaited:
+            awaited.remove(result.claim.id)
+            yield result
+        else:
+            held.append(result)
+    yield from held
+    yield from results

@@ -1,11 +1,11 @@
 """What a command prints. Only its result goes to stdout, so that ``--json`` can be piped."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import rich.table
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from rich.status import Status
 from rich.text import Text
 
@@ -23,8 +23,15 @@ _COLOURS = {
 }
 
 
-def progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
-    return track(items, label, total, console=Console(stderr=True))
+def progress(
+    items: Iterable[T], label: str, total: int, line: Callable[[T], Sequence[str]] | None = None
+) -> Iterator[T]:
+    """The items, with a bar on stderr. Above it, each gets a ``line`` of cells as it comes."""
+    with Progress(console=Console(stderr=True)) as bar:
+        for item in bar.track(items, total, description=label):
+            if line:
+                bar.print(*map(_cell, line(item)), soft_wrap=True)
+            yield item
 
 
 def working(label: str) -> Status:
@@ -51,5 +58,9 @@ def _grid(table: Grid) -> rich.table.Table:
     for i, heading in enumerate(table.header):
         grid.add_column(Text(heading), justify="left" if i < table.left else "right", no_wrap=not i)
     for row in table.rows:
-        grid.add_row(*(Text(x, _COLOURS.get(getattr(x, "style", ""), "")) for x in row))
+        grid.add_row(*map(_cell, row))
     return grid
+
+
+def _cell(text: str) -> Text:
+    return Text(text, _COLOURS.get(getattr(text, "style", ""), ""))

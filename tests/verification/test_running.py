@@ -31,6 +31,37 @@ def test_a_worker_s_failure_names_its_task(monkeypatch, trouble, words):
         list(pool.spread(lambda id, _: id == "5" and trouble(), IDS, Settings()))
 
 
+@forks
+def test_all_workers_start_on_the_urgent_tasks(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 3)
+    first = {}
+    for id, process in pool.spread(lambda id, _: (id, os.getpid()), IDS, Settings(), urgent=3):
+        first.setdefault(process, id)
+    assert sorted(first.values()) == IDS[:3]
+
+
+def test_verdicts_are_printed_as_they_come_and_the_paper_s_first(command, monkeypatch, capsys):
+    ids = "appendix-f.bijection", "closed-form.gamma.kl", "appendix-f.equivalence", "interface.nig"
+    claims, printed = [runner.select(id)[0] for id in ids], []
+
+    def spread(function, started, settings, urgent):
+        assert started[:urgent] == [ids[0], ids[2]]
+        for id in ids:
+            yield id, [Evidence("proof", id != ids[1], "")], 0
+            printed.append([line.split(None, 1) for line in capsys.readouterr().err.splitlines()])
+
+    monkeypatch.setattr(runner, "select", lambda _: claims)
+    monkeypatch.setattr(runner, "spread", spread)
+    command("verify")
+    assert [[id for id, _ in lines] for lines in printed] == [
+        [ids[0]],
+        [],
+        [ids[2], ids[1]],
+        [ids[3]],
+    ]
+    assert printed[2][1][1] == "refuted, expected holds"
+
+
 def test_few_workers_open_a_device(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
     monkeypatch.setattr(pool, "local_pool", lambda workers: lambda tasks: workers)
