@@ -1,6 +1,6 @@
 """The cost of `calibrate` and `evaluate` on images, and that of a threshold for each class.
 
-    python tools/measure_evaluation.py [images] [classes]
+    python tools/measure_evaluation.py [images] [ensembles] [numbers] [classes]
 
 It prints the figures of docs/evaluate.md. The memory is measured as Linux reports it.
 """
@@ -14,43 +14,65 @@ from multiprocessing import get_context
 
 import numpy as np
 import torch
-from torch.distributions import Categorical
+from torch.distributions import Categorical, Normal
 
 import evidential_math as em
 
-SHAPE = 4, 512, 512, 19  # of a batch
+PIXELS, CLASSES, MEMBERS = (4, 512, 512), 19, 3  # of a batch
 
 
 def peak() -> int:
     return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def cost(name: str, images: int) -> tuple[int, float]:
-    """The growth of this process's peak memory, and the CPU seconds."""
-    # The one batch is refilled in place, so that making it leaves no peak that would hide ours.
-    q = Categorical(logits=torch.zeros(SHAPE[-1])).expand(SHAPE[:-1])
-    q.logits, y = torch.ones(SHAPE), torch.ones(SHAPE[:-1], dtype=torch.long)
-    signal, making = torch.tensor(3.0).expand(*y.shape, 1), [0.0]
+def batch(kind: str, pixels: tuple[int, ...]):
+    """(q, y), its bytes, and a function that refills it in place, and so leaves no peak."""
+    if kind == "numbers":
+        x, y = torch.ones(2, *pixels), torch.ones(pixels)
+        q = Normal(x[0], x[1], validate_args=False)
+        return (q, y), x.nbytes + y.nbytes, lambda: y.normal_().add_(x[0].normal_())
+    x = torch.ones(MEMBERS if kind == "ensembles" else 1, *pixels, CLASSES)
+    y, signal = torch.ones(pixels, dtype=torch.long), torch.tensor(3.0).expand(*pixels, 1)
+    q = Categorical(logits=torch.zeros(CLASSES)).expand(pixels)
+    q.logits = x[0]
+
+    def refill():
+        y.random_(CLASSES)
+        for member in x:
+            member.normal_().scatter_add_(-1, y[..., None], signal)
+            if kind == "ensembles":
+                member.exp_().div_(member.sum(-1, keepdim=True))
+
+    q = em.reference.Reference({"probs": x}) if kind == "ensembles" else q
+    return (q, y), x.nbytes + y.nbytes, refill
+
+
+def cost(name: str, kind: str, images: int) -> tuple[int, int, float]:
+    """A batch's bytes, the growth of this process's peak memory, and the CPU seconds."""
+    small, _, refill = batch(kind, (40, 2, 2))
+    refill()
+    getattr(em, name)(*small)  # loads the libraries
+    (given, size, refill), making = batch(kind, PIXELS), [0.0]
 
     def loader():
-        for _ in range(images // SHAPE[0]):
+        for _ in range(images // PIXELS[0]):
             start = time.process_time()
-            q.logits.normal_().scatter_add_(-1, y.random_(SHAPE[-1])[..., None], signal)
+            refill()
             making[0] += time.process_time() - start
-            yield q, y
+            yield given
 
-    getattr(em, name)(Categorical(torch.rand(99, 2)), torch.arange(99) % 2)  # loads the libraries
     before, start = peak(), time.process_time()
     getattr(em, name)(loader())
-    return peak() - before, time.process_time() - start - making[0]
+    return size, peak() - before, time.process_time() - start - making[0]
 
 
-def images() -> None:
-    print("| Function | Images | Extra memory, MB | In batches | CPU seconds an image |")
-    for name, count in ((name, count) for name in ("evaluate", "calibrate") for count in (20, 100)):
+def images(kind: str) -> None:
+    print(f"| {kind} | Images | Batch, MB | Extra memory, MB | CPU seconds an image |")
+    counts = (8, 20) if kind == "ensembles" else (20, 100)
+    for name, count in ((name, count) for name in ("evaluate", "calibrate") for count in counts):
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            extra, seconds = fresh.submit(cost, name, count).result()
-        cells = f"{extra / 1e6:.0f} | {extra / 4 / np.prod(SHAPE):.1f} | {seconds / count:.2f}"
+            size, extra, seconds = fresh.submit(cost, name, kind, count).result()
+        cells = f"{size / 1e6:.0f} | {extra / 1e6:.0f} | {seconds / count:.2f}"
         print(f"| `{name}` | {count} | {cells} |", flush=True)
 
 
@@ -81,5 +103,5 @@ def classes() -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for table in sys.argv[1:] or ["images", "classes"]:
-        {"images": images, "classes": classes}[table]()
+    for table in sys.argv[1:] or ["images", "ensembles", "numbers", "classes"]:
+        classes() if table == "classes" else images(table)

@@ -51,8 +51,12 @@ class Band:
             centre = np.quantile(self._own, [(1 - level) / 2, (1 + level) / 2], axis=0).mean(0)
             low, high = centre - self._width / 2, centre + self._width / 2
         else:
-            assert isinstance(q, Family)
-            low, high = prediction.band(index, level)
+            ends = (1 - level) / 2, (1 + level) / 2
+            if prediction.members:
+                self._own = prediction.draws(index)
+                low, high = np.quantile(self._own, ends, axis=0, method="hazen")
+            else:
+                low, high = prediction.band(index, *ends)
             self._width = Rounded(high - low, ROUNDING * (high - low) + 1e-15 * np.abs(high)).tied()
         self._low, self._high = low, high
 
@@ -106,10 +110,9 @@ class Band:
             found.scores[name] = _with_members(whole, np.abs(x).mean((1, 2)))
 
     def _distances(self, theta: Array, some: slice) -> list[Array]:
-        if isinstance(q := self._prediction.q, Reference):
+        if not isinstance(q := self._prediction.q, Family):
             own = self._own[:, some]
             return [_between(own, x) for x in (theta, theta + own.mean(0) - theta.mean(0))]
-        assert isinstance(q, Family)
         part = self._prediction.parameter
         size = math.prod(q.marginals()[part].batch_shape[len(q.batch_shape) :])
         members, place = map(torch.from_numpy, np.divmod(self._index[some], size))
@@ -134,7 +137,7 @@ def add_faithfulness(
     found: Scored, prediction: Prediction, reference: Reference, level: float
 ) -> None:
     """All scores against the reference, if the model has an uncertainty about θ."""
-    if not isinstance(prediction.q, Family | Reference):
+    if not isinstance(prediction.q, Family | Reference | list):
         prediction.samples(reference)  # a reference that does not fit is refused all the same
         return
     band = Band(prediction, reference, level)

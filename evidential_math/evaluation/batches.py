@@ -1,6 +1,5 @@
 """Reads predictions and their labels, a batch at a time and a large batch in pieces."""
 
-import copy
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,16 +9,15 @@ import torch
 from torch import Tensor, distributions
 from torch.distributions import Distribution
 
-from ..families.predictive import Predictive
 from ..families.scores import Array
 from ..reference.distribution import Reference
+from .indexing import blocks, layout
+from .mixtures import as_model, is_ensemble
 from .predictions import Prediction
 
 By = str | Collection[str] | None
 BY = "class", "output"
 MOST_OUTPUTS = 2000  # a longer axis is taken for positions
-_PIECE = 2**17  # numbers, of which the arithmetic holds about ten copies in float64
-_PLAIN = distributions.Categorical, distributions.Bernoulli, distributions.Normal
 
 
 class Batch(NamedTuple):
@@ -37,7 +35,8 @@ def batches(q: Any, y: Any, groups: Any, mask: Any) -> Iterator[Batch]:
     if y is not None:
         yield Batch(q, y, groups, mask)
         return
-    if isinstance(q, Distribution | Reference | Mapping | Tensor) or not isinstance(q, Iterable):
+    whole = isinstance(q, Distribution | Reference | Mapping | Tensor) or is_ensemble(q)
+    if whole or not isinstance(q, Iterable):
         raise TypeError("y is missing: pass the labels, or an iterable of batches (q, y)")
     if groups is not None or mask is not None:
         raise TypeError("each batch has its own: yield (q, y, groups), and mask by ignore_index")
@@ -89,18 +88,16 @@ class Reader:
 
     def pieces(self, batch: Batch, cut: bool = True) -> Iterator[Piece]:
         """In the order of y's elements. Without labels, a piece's are empty."""
-        q, start = batch.q, 0
-        while isinstance(q, distributions.Independent):
-            q = q.base_dist
+        q, start = as_model(batch.q, self.name + batch.place), 0
         if isinstance(q, distributions.OneHotCategorical):
             batch = batch._replace(y=_from_one_hot(batch.y, q))
             q = q._categorical
-        for where, part in _cut(q) if cut else [((), q)]:
+        for where, part in blocks(q) if cut else [((), q)]:
             at = ", ".join(f"{x.start}:{x.stop}" for x in where)
             place = f"[{at}]" * bool(at) + batch.place
             prediction = Prediction(part, self.name + place)
             if not start:
-                whole = q.batch_shape if where else prediction.predictive.batch_shape
+                whole = layout(q)[0] if where else prediction.predictive.batch_shape
                 y, mask, groups = self._begin(batch, prediction, whole)
                 event, first = prediction.predictive.event_shape, self._rows
                 self._rows += whole[0] if whole else 1
@@ -229,35 +226,6 @@ def part_name(group: Any = None, output: int | None = None, label: Any = None) -
 
 def _width(shape: torch.Size) -> int:
     return shape[1] if len(shape) == 2 and 0 < shape[1] <= MOST_OUTPUTS else 1
-
-
-def _cut(q: Any) -> Iterator[tuple[tuple[slice, ...], Any]]:
-    """Blocks of consecutive elements. What cannot be indexed stays whole."""
-    own = isinstance(q, Predictive) or (isinstance(q, Distribution) and hasattr(q, "__getitem__"))
-    indexed = own or type(q) in _PLAIN
-    shape, size = (q.batch_shape, q.event_shape.numel()) if indexed else (torch.Size(), 1)
-    if isinstance(q, distributions.Categorical):
-        size = q.param_shape[-1]
-    if not shape or shape.numel() * size <= _PIECE:
-        yield (), q
-        return
-    axis = sum(shape[i:].numel() * size > _PIECE for i in range(1, len(shape)))
-    step = max(_PIECE // (shape[axis + 1 :].numel() * size), 1)
-    for *outer, block in np.ndindex(*shape[:axis], math.ceil(shape[axis] / step)):
-        last = slice(block * step, min((block + 1) * step, shape[axis]))
-        where = *(slice(i, i + 1) for i in outer), last
-        yield where, _block(q, where)
-
-
-def _block(p: Any, where: tuple[slice, ...]) -> Distribution:
-    """With the very parameters that p was given, which torch's constructors would change."""
-    if type(p) not in _PLAIN:
-        return p._family[where].predictive() if isinstance(p, Predictive) else p[where]
-    block = copy.copy(p)
-    vars(block).update({name: x[where] for name, x in vars(p).items() if isinstance(x, Tensor)})
-    shape = torch.empty(p.batch_shape, device="meta")[where].shape
-    Distribution.__init__(block, shape, validate_args=False)
-    return block
 
 
 def _from_one_hot(y: Any, q: distributions.OneHotCategorical) -> Tensor | None:

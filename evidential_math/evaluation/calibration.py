@@ -111,7 +111,11 @@ class Calibration:
         self._require(prediction)
         if prediction.kind != "classes":
             return rescaled(prediction, self.scale, prediction.like)
-        p = predictive_of(q, "q") if self.format_version == 1 else prediction.predictive
+        p = (
+            predictive_of(prediction.given, "q")
+            if self.format_version == 1
+            else prediction.predictive
+        )
         logits = (p.logits / self.scale).to(prediction.like)
         if isinstance(p, distributions.Categorical):
             return distributions.Categorical(logits=logits)
@@ -281,8 +285,8 @@ def calibrate(
     in any way, and the promise is then about the share of a new row's labels of a class.
 
     Args:
-        q: A family, a torch distribution of y, or a `Reference`, on rows that it was not fitted to.
-            Or, without y, an iterable of batches ``(q, y)`` or ``(q, y, groups)``.
+        q: A model's predictions or batches of them, as for `evaluate`, on rows that it was not
+            fitted to.
         by: What gets thresholds of its own: ``"class"``, ``"output"`` or both. If y has the shape
             [rows, M], it has M outputs. None gives one threshold, which may miss a rare class.
         groups: A name or number for each row, such as its site. Each group gets its own too.
@@ -296,17 +300,13 @@ def calibrate(
     (3, tensor(5.))
     """
     chosen, reader, scale = splits(by), Reader("q", ignore_index), ScaleFit()
-    parts = []
-    for batch in batches(q, y, groups, mask):
-        pieces = []
-        for piece in reader.pieces(batch):
-            scale.add(piece.prediction, piece.y)
-            pieces.append(_distances(piece, "class" in chosen))
-        if pieces:
-            distances, *places = (columns := joined(pieces)).values()
-            kept, counts = condensed(distances, combined(places))
-            parts.append({name: x[kept] for name, x in columns.items()} | {"counts": counts})
-            del distances, places, columns  # before the next batch's are made
+    parts, pending = [], list[dict[str, Array]]()
+    for piece in (x for batch in batches(q, y, groups, mask) for x in reader.pieces(batch)):
+        scale.add(piece.prediction, piece.y)
+        if pending and pending[-1]["rows"][-1] < piece.rows[0]:
+            parts.append(_condensed(pending))
+        pending.append(_distances(piece, "class" in chosen))
+    parts += [_condensed(pending)] if pending else []
     if not parts:
         raise ValueError("q has no rows, or the mask keeps none")
     distances, rows, group, output, label, counts = joined(parts).values()
@@ -337,6 +337,14 @@ def _distances(piece: Piece, by_class: bool) -> dict[str, Array]:
     places = {"rows": piece.rows, "groups": piece.groups, "outputs": piece.outputs}
     places["labels"] = y if by_class and prediction.kind == "classes" else 0 * piece.rows
     return {"distances": distances} | {key: x[::step].astype(np.int32) for key, x in places.items()}
+
+
+def _condensed(pending: list[dict[str, Array]]) -> dict[str, Array]:
+    """What is kept of some whole rows. It empties the list."""
+    distances, *places = (columns := joined(pending)).values()
+    pending.clear()
+    kept, counts = condensed(distances, combined(places))
+    return {name: x[kept] for name, x in columns.items()} | {"counts": counts}
 
 
 def _reaches(prediction: Prediction, *resolution: float) -> tuple[Array, Array, Array]:

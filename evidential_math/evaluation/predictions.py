@@ -1,6 +1,7 @@
 """One view of a family, a torch distribution or an ensemble, at the elements that a mask keeps."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,29 +18,31 @@ from ..families.likelihood import Likelihood, find, of_kind
 from ..families.scores import Array, array
 from ..families.targets import Kind, kind_of
 from ..reference.distribution import Reference
+from .mixtures import as_model, pooled
 from .rounding import ROUNDING, Rounded, in_float64
 
-Model = Family | Distribution | Reference
+Model = Distribution | Sequence[Distribution] | Reference
+_DRAWS = 100  # evenly spaced quantiles that stand for a member's distribution of θ
 
 
 def _epsilon(x: Tensor) -> float:
     return torch.finfo(x.dtype).eps if x.is_floating_point() else 0.0
 
 
-def predictive_of(q: Model, name: str) -> Any:
+def predictive_of(q: Any, name: str) -> Any:
     if isinstance(q, Reference):
-        likelihood, samples = q._checked()
+        likelihood, samples = q._checked(name)
         return likelihood._pooled({part: in_float64(x) for part, x in samples.items()})
-    if isinstance(q, distributions.Independent):
-        return predictive_of(q.base_dist, name)
+    if isinstance(q, list) and q and isinstance(q[0], Family):
+        return pooled(q)
     if isinstance(q, distributions.OneHotCategorical):
         return q._categorical
     if isinstance(q, distributions.Dirichlet):
         raise TypeError(f"{name} is torch's Dirichlet: pass em.Dirichlet({name}.concentration)")
     if not isinstance(q, Distribution):
         raise TypeError(
-            f"{name} must be a family, a torch distribution of y or a Reference, got "
-            f"{type(q).__name__}; for logits, pass torch.distributions.Categorical(logits=...)"
+            f"{name} must be a family, a torch distribution of y, a list of them or a Reference, "
+            f"got {type(q).__name__}; for logits, pass torch.distributions.Categorical(logits=...)"
         )
     return q.predictive() if isinstance(q, Family) else q
 
@@ -56,7 +59,8 @@ class Prediction:
     """
 
     def __init__(self, q: Model, name: str = "q") -> None:
-        self.given, self.q, self.name = q, in_float64(q) if isinstance(q, Family) else q, name
+        self.given, self.name = as_model(q, name), name
+        self.q = in_float64(self.given) if isinstance(self.given, Family | list) else self.given
         self.predictive = p = scores.stable(in_float64(predictive_of(self.q, name)))
         self.shape = p.batch_shape + p.event_shape
         self.kind: Kind = kind_of(p)
@@ -71,6 +75,14 @@ class Prediction:
         self._kept = self._per_element(mask)
         self.index = np.flatnonzero(self._kept)
         self.rows = self.index // max(math.prod(self.shape[1:]), 1)
+
+    @cached_property
+    def members(self) -> list["Prediction"]:
+        """Those of an ensemble of families, at the same elements."""
+        members = [Prediction(q, self.name) for q in self.q] if isinstance(self.q, list) else []
+        for member in members:
+            member.index = self.index
+        return members
 
     def __str__(self) -> str:
         sized = {"classes": f"{self.size} classes", "vectors": f"vectors of {self.size}"}
@@ -109,26 +121,30 @@ class Prediction:
         return centre, variance
 
     def cdf(self, x: Array) -> Array:
-        return self._chosen(scores.cdf(self._elementwise, self._whole(x)))
+        return self._chosen(scores.cdf(self._elementwise, self.whole(x)))
 
     def crps(self, y: Array) -> Array:
-        return self._chosen(scores.crps(self._elementwise, self._whole(y)))
+        return self._chosen(scores.crps(self._elementwise, self.whole(y)))
 
     def quantile(self, level: float, *resolution: float) -> Array:
-        return self._chosen(scores.quantile(self._elementwise, self._whole(level), *resolution))
+        return self._chosen(scores.quantile(self._elementwise, self.whole(level), *resolution))
 
     def interval(self, level: float, *resolution: float) -> tuple[Array, Array]:
         return self.quantile((1 - level) / 2, *resolution), self.quantile(
             (1 + level) / 2, *resolution
         )
 
-    def band(self, index: Array, level: float) -> tuple[Array, Array]:
-        """The family's central interval for `parameter`, at some indices of its flattened shape."""
-        marginal = scores.elementwise(self.q.marginals()[self.parameter])  # type: ignore[union-attr]
-        levels = np.full(marginal.batch_shape, math.nan)
-        levels.flat[index] = level
-        low, high = scores.interval(marginal, levels)
-        return np.ravel(low)[index], np.ravel(high)[index]
+    def band(self, index: Array, *levels: float) -> Array:
+        """The family's quantiles of `parameter`, at some indices of its flattened shape."""
+        marginal = scores.elementwise(self.q.marginals()[self.parameter])
+        chosen = np.full(marginal.batch_shape, math.nan)
+        chosen.flat[index] = 1
+        return np.array([np.ravel(scores.quantile(marginal, x * chosen))[index] for x in levels])
+
+    def draws(self, index: Array) -> Array:
+        """The quantiles of each of the `members`, which together are samples of their mixture."""
+        levels = (np.arange(_DRAWS) + 0.5) / _DRAWS
+        return np.concatenate([x.band(index, *levels) for x in self.members])
 
     def labels(self, y: Tensor, name: str = "y") -> Array:
         """The observation of each element, checked."""
@@ -147,7 +163,7 @@ class Prediction:
         if self.kind == "classes":
             return -self.log_probs[np.arange(len(y)), y]
         p = self.predictive if under is None else under
-        value = torch.from_numpy(self._whole(y, y[0])).to(p.mean)
+        value = torch.from_numpy(self.whole(y, y[0])).to(p.mean)
         logs = p.log_prob(value)
         if p.support is not None:  # unvalidated, torch's formulas go on beyond it
             logs = logs.where(p.support.check(value) | logs.isnan(), -math.inf)
@@ -160,8 +176,8 @@ class Prediction:
         if self.kind != "classes":
             variance = self.moments[1]
             errors = ROUNDING * variance
-            if isinstance(self.q, Reference):
-                errors += self._disagreement(self.q).errors
+            if isinstance(self.q, Reference | list):
+                errors += self._disagreement().errors
             return Rounded(variance, errors)
         surprise = np.minimum(-self.log_probs, 1e3)  # a probability of 0 adds nothing
         probs = np.exp(-surprise)
@@ -173,16 +189,27 @@ class Prediction:
     def epistemic_uncertainty(self) -> Rounded | None:
         """The mutual information for classes, and the variance of E(y | θ) otherwise."""
         q = self.q
+        if isinstance(q, Reference | list):
+            # Both split into what the members disagree on, and the mean of their own.
+            own: Any = [x.epistemic_uncertainty() for x in self.members]
+            return Rounded(*np.add(self._disagreement(), np.mean(own, 0) if own else 0))
         if not isinstance(q, Family):
-            return self._disagreement(q) if isinstance(q, Reference) else None
+            return None
         x = q.mutual_information() if self.kind == "classes" else q.variance_decomposition()[2]
         x = x.diagonal(dim1=-2, dim2=-1) if x.dim() > len(self.shape) else x
         values = self._chosen(array(x))
         self._require(~np.isnan(values), "has an epistemic uncertainty of NaN")
         return Rounded(values, ROUNDING * values)
 
-    def _disagreement(self, ensemble: Reference) -> Rounded:
-        theta, errors = self.samples(ensemble)
+    def _disagreement(self) -> Rounded:
+        if self.members:
+            classes = self.kind == "classes"
+            theta = np.array(
+                [np.exp(x.log_probs) if classes else x.moments[0] for x in self.members]
+            )
+            errors = _epsilon(self.like) * np.abs(theta).max(0)
+        else:
+            theta, errors = self.samples(self.q)
         if self.kind != "classes":
             return Rounded(theta.var(0), (2 * theta.std(0) + errors) * errors)
         theta = theta if theta.ndim == 3 else np.stack([1 - theta, theta], -1)
@@ -201,7 +228,8 @@ class Prediction:
     @cached_property
     def likelihood(self) -> Likelihood:
         """The model's own if it has one, and otherwise the library's for such targets."""
-        own = self.given.family if isinstance(self.given, Reference) else self.given
+        own = self.given[0] if isinstance(self.given, list) else self.given
+        own = own.family if isinstance(own, Reference) else own
         return find(own) or of_kind(self.kind)
 
     def samples(self, reference: Reference) -> Rounded:
@@ -240,7 +268,7 @@ class Prediction:
         self._require(~np.isnan(centre) & ~np.isnan(variance))
         return p
 
-    def _whole(self, values: Array | float, otherwise: float = math.nan) -> Array:
+    def whole(self, values: Array | float, otherwise: float = math.nan) -> Array:
         """The elements' values, in the shape of y."""
         whole = np.full(math.prod(self.shape), otherwise, float)
         whole[self.index] = values

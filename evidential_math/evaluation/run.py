@@ -16,6 +16,7 @@ from . import bands, conclusion, constant, parts, scores
 from .batches import BY, Batch, By, Reader, batches, splits
 from .calibration import Calibration, Rule
 from .estimates import Estimate
+from .mixtures import is_ensemble
 from .predictions import Model, require_level
 from .result import MEANINGS, Evaluation
 from .scores import Scored, Tally
@@ -41,9 +42,9 @@ def evaluate(
     """Score predictions on held-out rows, with standard errors and a conclusion.
 
     Args:
-        q: A family, a torch distribution of y, or a `Reference` that holds an ensemble's members.
-            A dict of these by name is compared side by side. Or, without y, an iterable of batches
-            ``(q, y)`` or ``(q, y, groups)``, which is read once.
+        q: A family, a torch distribution of y, or an ensemble: a list of such members, or a
+            `Reference`. A dict of these by name is compared side by side. Or, without y, an
+            iterable of batches ``(q, y)`` or ``(q, y, groups)``, which is read once.
         y: The labels, with the batch shape (and a vector's). Axis 0 counts independent rows; the
             standard errors allow for dependence along other axes, as among an image's pixels.
             The masked entries of a NumPy masked array are left out.
@@ -76,8 +77,6 @@ def evaluate(
         raise TypeError("a reference needs all rows at once: pass q and y, and not batches")
     if not all(isinstance(fix, Calibration) for fix in fixes.values()):
         raise TypeError("calibration must be what em.calibrate returned")
-    unread = iter([ood] if isinstance(ood, _WHOLE) or not isinstance(ood, Iterable) else ood)
-    first_foreign = next(unread, None)
     foreign, own, last = dict[str, Tally](), dict[str, Tally](), {}
 
     for batch in batches(q, y, groups, mask):
@@ -85,6 +84,10 @@ def evaluate(
             several, names = isinstance(batch.q, Mapping), list(_by_name(batch.q))
             if not names:
                 raise ValueError("q holds no model")
+            # A list of distributions holds batches, unless the model is such a list itself.
+            whole = isinstance(ood, _WHOLE) or (is_ensemble(ood) and is_ensemble(batch.q))
+            unread = iter([ood] if whole or not isinstance(ood, Iterable) else ood)
+            first_foreign = next(unread, None)
             for word, x in ("ood", first_foreign), ("calibration", calibration):
                 fits = several == isinstance(x, Mapping) and _by_name(x).keys() <= {*names}
                 if _by_name(x) and not fits:

@@ -55,25 +55,29 @@ class Reference:
                 )
         return found
 
-    def _checked(self) -> tuple[Likelihood, Parts]:
+    def _likelihood(self) -> Likelihood:
+        if self.family is None:
+            return of_samples({name: self._tensor(name) for name in self.samples})
+        return likelihood_of(self.family)
+
+    def _checked(self, whose: str = "the reference") -> tuple[Likelihood, Parts]:
         """The likelihood, and valid samples of all of its θ."""
-        samples = {name: self._tensor(name) for name in self.samples}
-        likelihood = of_samples(samples) if self.family is None else likelihood_of(self.family)
-        samples = {part: self._part(likelihood, part) for part in likelihood.parts}
+        likelihood = self._likelihood()
+        samples = {part: self._part(likelihood, part, whose) for part in likelihood.parts}
         if (mean := samples[likelihood._mean_part]).dim() < 2 or len(mean) < 2:
             raise ValueError(
                 f"the samples must have shape [d, inputs, ...] with d ≥ 2, got {list(mean.shape)}"
             )
         return likelihood, samples
 
-    def _part(self, likelihood: Likelihood, name: str) -> Tensor:
+    def _part(self, likelihood: Likelihood, name: str, whose: str = "the reference") -> Tensor:
         if name not in self.samples:
             raise ValueError(
                 f"for a {likelihood.family.__name__} or a {likelihood._first_order.__name__} the "
                 f"reference must hold {name!r}, got {list(self.samples)}"
             )
         x = self._tensor(name)
-        require_within(f"the reference's samples of {name!r}", x, likelihood.parts[name])
+        require_within(f"{whose}'s samples of {name!r}", x, likelihood.parts[name])
         return x
 
     def _tensor(self, name: str) -> Tensor:

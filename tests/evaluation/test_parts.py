@@ -1,9 +1,7 @@
 """Classes, outputs and groups each get their own threshold and scores, from any batches."""
 
-import gc
 import math
 import re
-import weakref
 
 import numpy as np
 import pytest
@@ -11,9 +9,10 @@ import torch
 from pytest import approx  # noqa: PT013
 from sklearn import metrics
 from torch import distributions as D
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import evidential_math as em
-from evidential_math.evaluation import batches, scores, thresholds
+from evidential_math.evaluation import indexing, scores, stretched, thresholds
 from evidential_math.reference import Reference, StorageError
 from evidential_math.reference.archive import write_archive
 
@@ -213,6 +212,11 @@ MAKERS = {
     "predictive": lambda x: em.Dirichlet(x.exp()).predictive(),
     "head": lambda x: em.nn.CategoricalHead(None, 3)(x),
     "ensemble": lambda x: Reference({"probs": torch.stack([x.softmax(-1), (2 * x).softmax(-1)])}),
+    "members": lambda x: [em.Dirichlet(x.exp()), em.Dirichlet(1 + x**2)],
+    "ensemble of numbers": lambda x: [D.Normal(x[..., 0], 1.0), D.Normal(x[..., 1], 2.0)],
+    "members of counts": lambda x: [em.Gamma(z.exp(), 1.0) for z in x.unbind(-1)],
+    "t": lambda x: D.StudentT(3.0, x[..., 0], 1.0),
+    "not indexed": lambda x: D.Gumbel(x[..., 0], 1.0),
     "numbers": lambda x: em.NormalInverseGamma(x[..., 0], 1.0, 2.0, x[..., 1].exp()),
     "vectors": lambda x: D.MultivariateNormal(x[..., :2], torch.eye(2).double()),
 }
@@ -225,11 +229,12 @@ def test_batches_and_pieces_give_the_results_of_the_whole(kind, monkeypatch):
     y[3], y[5, :2] = 255, 255
     mask = y.reshape(32, 5, 4, -1)[..., 0] != 255
     monkeypatch.setattr(scores, "MOST_ELEMENTS", 200)
+    monkeypatch.setattr(stretched, "_NUMBERS", (60, 60))
     fix = em.calibrate(make(x), y, groups=sites, mask=mask)
     whole = em.evaluate(make(x), y, groups=sites, mask=mask, calibration=fix)
     given = fix._apply(make(x), 0.9, sites)
 
-    monkeypatch.setattr(batches, "_PIECE", 40)
+    monkeypatch.setattr(indexing, "_PIECE", 50 if kind in ("logits", "numbers") else 200)
     some = [(make(x[i]), y[i], sites[i]) for i in torch.arange(32).split(14)]
     new = em.calibrate(iter(some), ignore_index=255)
     assert (new.nonconformity, new.scale) == (approx(fix.nonconformity), approx(fix.scale, 1e-3))
@@ -251,17 +256,33 @@ def test_a_sample_is_a_fair_one(monkeypatch):
     assert found.scores["nll"] == whole["nll"]
 
 
+def test_a_scale_from_a_sample_is_near_that_of_all(monkeypatch):
+    q, y = D.Normal(torch.zeros(20, 500), 1.0), torch.arange(20)[:, None] * torch.randn(20, 500)
+    monkeypatch.setattr(stretched, "_NUMBERS", (2000, 2000))
+    scale = em.calibrate(
+        zip([D.Normal(x, 1.0) for x in q.loc.split(1)], y.split(1), strict=True)
+    ).scale
+    assert 1e-4 < abs(scale / y.square().mean().sqrt() - 1) < 0.08
+
+
 @pytest.mark.parametrize("function", [em.calibrate, em.evaluate])
-def test_no_batch_of_classes_is_kept(function):
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: (q := D.Categorical(logits=x), q.logits),
+        lambda x: (q := D.Normal(x[..., 0], 1.0), q.loc),
+        lambda x: (Reference({"rate": (rate := x.exp().movedim(-1, 0))}), rate),
+    ],
+)
+def test_no_batch_is_kept(function, make):
     seen = []
 
     def loader():
         for _ in range(5):
-            gc.collect()
-            assert sum(x() is not None for x in seen) <= 1
-            q, y = imbalanced(4, 3, 3)
-            seen.append(weakref.ref(q.logits))
-            yield q, y
+            assert sum(not x.expired() for x in seen) <= 1
+            q, parameter = make(torch.randn(4, 3, 3, 3).double())
+            seen.append(StorageWeakRef(parameter.untyped_storage()))
+            yield q, torch.randint(3, (4, 3, 3))
 
     function(loader())
     assert len(seen) == 5

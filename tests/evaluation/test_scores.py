@@ -55,12 +55,18 @@ def scalar_cases():
         members,
     )
     yield Reference({"rate": torch.stack([b, 9 * c])}), Mixed([*map(stats.poisson, (b, 9 * c))])
+    members = Mixed(
+        [stats.t(2 * x, centre, (2 * d / x).sqrt()) for x, centre in ((b, a), (c, 2 * d))]
+    )
+    yield [em.NormalInverseGamma(a, 1, b, d), em.NormalInverseGamma(2 * d, 1, c, d)], members
+    yield [em.Gamma(b, 1), em.Gamma(9 * c, 1)], Mixed([stats.nbinom(x, 0.5) for x in (b, 9 * c)])
+    yield (D.Normal(a, b), D.Normal(c, d)), Mixed([stats.norm(a, b), stats.norm(c, d)])
 
 
-@pytest.mark.parametrize("case", range(12))
+@pytest.mark.parametrize("case", range(15))
 def test_numbers_and_counts_match_scipy(case):
     q, law = list(scalar_cases())[case]
-    counts, y = case in (6, 7, 8, 9, 11), np.array([1.0, 3.0, 14.0])
+    counts, y = case in (6, 7, 8, 9, 11, 13), np.array([1.0, 3.0, 14.0])
     if counts:
         x = np.arange(3000)[:, None]
         crps = ((law.cdf(x) - (y <= x)) ** 2).sum(0)

@@ -37,7 +37,7 @@ def add_up(probs: Tensor) -> bool:
     """Whether samples [members, inputs, ..., K] are of K classes, and not of K binary labels."""
     slack = max(1e-3, torch.finfo(probs.dtype).eps if probs.is_floating_point() else 0)
     several = probs.dim() > 2 and probs.shape[-1] > 1
-    return several and bool(((probs.cpu().double().sum(-1) - 1).abs() < slack).all())
+    return several and all(((x.cpu().double().sum(-1) - 1).abs() < slack).all() for x in probs)
 
 
 def logit_deviation(log_mean: Tensor, log_total: Tensor) -> Tensor:
