@@ -126,7 +126,7 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def wheel(session: nox.Session) -> None:
-    """Build a wheel from the sdist, and run its quick verification outside the checkout."""
+    """Build a wheel from the sdist, and run `verify` and `prove` outside the checkout."""
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
         session.run(dev["prepare"](), "-m", "build", "--outdir", temporary, silent=True)
@@ -153,4 +153,6 @@ def wheel(session: nox.Session) -> None:
         install = ["install", "--quiet", "--no-deps", "--ignore-installed", str(built)]
         session.run(fresh_python, "-m", "pip", *install)
         with session.chdir(folder):
-            session.run(str(Path(fresh_python).with_name("evidential")), "verify", "--quick")
+            command = str(Path(fresh_python).with_name("evidential"))
+            session.run(command, "verify", "--quick")
+            session.run(command, "prove", "log(x) > digamma(x)")

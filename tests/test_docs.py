@@ -1,5 +1,6 @@
 """Runs the Python blocks of each page, in order, in one namespace."""
 
+import fnmatch
 import json
 import re
 import runpy
@@ -39,20 +40,31 @@ def test_the_proofs_are_those_that_the_command_prints(page, command):
 
 
 def test_the_list_of_claims_matches_the_suite():
-    _, *sections, related = (ROOT / "docs/claims.md").read_text("utf-8").split("\n## ")
-    verdicts = "refuted", "qualified", "holds", "holds"
-    listed = {
-        id: verdict
-        for section, verdict in zip(sections, verdicts, strict=True)
-        for id in re.findall(r"`((?:theorem|section|appendix|extension)[-.][^`]+)`", section)
-    }
-    listed |= re.findall(r"`(literature\.[^`]+)` \| (\w+)", related)
-    assert listed == {c.id: c.expected for c in all_claims() if c.place != "The library"}
+    """A pattern such as ``appendix-*`` stands for the claims that no earlier section lists."""
+    _, *sections, related, _ = (ROOT / "docs/paper.md").read_text("utf-8").split("\n## ")
+    expected = {c.id: c.expected for c in all_claims() if c.place != "The library"}
+    listed = dict(re.findall(r"`(literature\.[^`]+)` \| (\w+)", related))
+    for section, verdict in zip(sections, ("refuted", "qualified", "holds", "holds"), strict=True):
+        for pattern in re.findall(r"`((?:theorem|section|appendix|extension)[-.][^`]+)`", section):
+            ids = fnmatch.filter(expected.keys() - listed.keys(), pattern)
+            assert ids, pattern
+            listed |= dict.fromkeys(ids, verdict)
+    assert listed == expected
 
 
 def test_the_performance_tables_are_those_of_the_committed_results():
     page = (ROOT / "docs/performance.md").read_text("utf-8")
     tool = runpy.run_path(str(ROOT / "tools/document_performance.py"))
-    document = json.loads(tool["STORED"].read_bytes())
-    for name, table in tool["TABLES"].items():
-        assert f"<!-- {name} -->\n\n{table(document)}" in page
+    for name, table in tool["tables"](json.loads(tool["STORED"].read_bytes())).items():
+        assert f"<!-- {name} -->\n\n{table}" in page
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_into_the_manual_lead_somewhere(name):
+    """Sphinx checks those between its own pages."""
+    links = re.findall(r"\]\((docs/[^)#]+)#?([^)]*)\)", (ROOT / name).read_text("utf-8"))
+    assert links
+    for path, anchor in links:
+        content = (ROOT / path).read_bytes().decode(errors="replace").lower()
+        headings = [re.sub(r"[^\w ]", "", x) for x in re.findall(r"^#+ (.*)", content, re.M)]
+        assert not anchor or anchor.replace("-", " ") in headings, (path, anchor)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pages import fill, markdown
+from pages import markdown
 from torch import nn
 
 import evidential_math as em
@@ -62,7 +62,7 @@ def main(data: Path) -> None:
         found = np.array(list(scores(values)))
         ours = map(with_error, found.mean(0), found.std(0, ddof=1) / SPLITS**0.5)
         rows.append([name, *(x for pair in zip(ours, published, strict=True) for x in pair)])
-    fill("methods.md", lambda _: markdown(["Table", "RMSE", "published", "NLL", "published"], rows))
+    print(markdown(["Table", "RMSE", "published", "NLL", "published"], rows))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""Audits every objective of `evidential_math.methods`, and rewrites the table in the manual."""
+"""Audits every objective of `evidential_math.methods`, for docs/own-loss.md."""
 
 from typing import NamedTuple
 
 import torch
-from pages import fill, markdown
+from pages import markdown
 from rich.console import Console
 from rich.progress import track
 
@@ -11,7 +11,7 @@ import evidential_math as em
 from evidential_math.audit.loss import audit_loss
 
 WORDS = {True: "yes", False: "no", None: "–"}
-HEAVY = "student-t:5"
+HEAVY = "student-t:5"  # with Gaussian labels the NIG's likelihood alone has no minimiser
 
 # What the calls below may name. An out-of-distribution input has parameters of its own, so its
 # term is a constant here.
@@ -90,9 +90,7 @@ def line(row: Row) -> list[str]:
 def main() -> None:
     questions = "identifiable", "collapses", "bounded", "depends_on_n", "proper", "stable"
     rows = [line(row) for row in track(ROWS, "Auditing", console=Console(stderr=True))]
-    fill(
-        "audit-loss.md", lambda _: markdown(["Objective", "Family", *questions, "spread"], rows, 8)
-    )
+    print(markdown(["Objective", "Family", *questions, "spread"], rows, 8))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from pathlib import Path
 import matplotlib
 from evidential_math.experiments.benchmarks import peers, plots, reading
 from evidential_math.experiments.benchmarks.cases import CASES, MAIN, MEASURES
-from evidential_math.experiments.benchmarks.entries import memory, spread
 from evidential_math.experiments.benchmarks.race import ratio
-from evidential_math.experiments.benchmarks.settings import BATCHES, CLASSES, DTYPES, LARGE
+from evidential_math.experiments.benchmarks.settings import BATCHES, LARGE
 from pages import DOCS, fill, markdown
 
 from evidential_math._reporting import page
@@ -28,13 +27,13 @@ def find(document: dict, case: str, **changes: object) -> dict:
     return next((e for e in document["cases"] if wanted.items() <= e.items()), {"quartiles": {}})
 
 
-def number(x: float | None, digits: int = 2) -> str:
+def number(x: float | None, digits: int = 1) -> str:
     return "" if x is None else f"{x:.{digits}f}"
 
 
 def speedup(entry: dict, rival: str = "textbook", ours: str = "ours") -> str:
     value = ratio(entry["quartiles"], rival, ours)
-    return number(value, 1) if value is None or value >= 1 else f"**{value:.2f}**"
+    return number(value) if value is None or value >= 1 else f"**{value:.2f}**"
 
 
 def setting(document: dict) -> str:
@@ -45,70 +44,49 @@ def setting(document: dict) -> str:
     return markdown(["Processor", "Versions", "Date"], [row], 3)
 
 
-def cases(document: dict) -> str:
-    rows = []
-    for case in dict.fromkeys(entry["case"] for entry in document["cases"]):
-        entry = find(document, case)
-        rows.append(
-            {
-                "Case": case,
-                "ms": spread(entry["quartiles"]["ours"], 1e-3, 1),
-                "× textbook": speedup(entry),
-                "checked": speedup(entry, ours="checked"),
-                "× compiled": speedup(entry, "compiled"),
-                "forward alone": speedup(find(document, case, gradient=False)),
-                **{f"{n} rows": speedup(find(document, case, rows=n)) for n in BATCHES[::-1]},
-                "time/floor": number(ratio(entry["quartiles"], "ours", "floor"), 1),
-                "memory": number(memory(entry, "ours")),
-            }
-        )
-    return markdown(list(rows[0]), [row.values() for row in rows])
+def main_cases(document: dict) -> str:
+    def row(rival: str = "textbook", ours: str = "ours", **changes: object) -> list[str]:
+        return [speedup(find(document, case, **changes), rival, ours) for case in MAIN]
 
-
-def variations(document: dict) -> str:
-    def entries(**changes: object) -> list[dict]:
-        return [find(document, case, **changes) for case in MAIN]
-
-    rows = {f"× textbook, K = {k}": [speedup(e) for e in entries(width=k)] for k in CLASSES}
-    rows |= {f"× textbook, {d}": [speedup(e) for e in entries(dtype=d)] for d in DTYPES}
+    rows = {"textbook formula": row(), "the same, with our checks of values": row(ours="checked")}
+    rows |= {f"the same, {n} rows": row(rows=n) for n in BATCHES[::-1]}
+    rows |= {"the same, 1000 classes": row(width=1000), "the same, float64": row(dtype="float64")}
     for rival in "compiled", *peers.NAMES:
-        if rival != "compiled":
-            rows[f"× {rival}"] = [speedup(e, rival) for e in entries()]
-        for n in BATCHES[::-1]:
-            rows[f"× {rival}, {n} rows"] = [speedup(e, rival) for e in entries(rows=n)]
-    rows["two threads against one"] = [
-        number(ratio(e["quartiles"], "one thread", "ours")) for e in entries(threads=2)
-    ]
-    rows["memory of the textbook formula"] = [number(memory(e, "textbook")) for e in entries()]
-    rows["our memory, bfloat16"] = [number(memory(e, "ours")) for e in entries(dtype="bfloat16")]
-    first = {entry["case"]: entry["cold"] for entry in document["first_calls"]}
-    rows["first call, seconds"] = [number(first.get(case)) for case in MAIN]
-    return markdown(["", *MAIN], [[label, *cells] for label, cells in rows.items() if any(cells)])
+        rows |= {rival: row(rival), f"{rival}, 128 rows": row(rival, rows=128)}
+    return markdown(["Against", *MAIN], [[name, *x] for name, x in rows.items() if any(x)])
+
+
+def all_cases(document: dict) -> str:
+    names, rows = {entry["case"] for entry in document["cases"]}, []
+    for size, changes in {"2²⁰ values": {}, **{f"{n} rows": {"rows": n} for n in BATCHES}}.items():
+        entries = {case: find(document, case, **changes) for case in sorted(names)}
+        found = {case: ratio(x["quartiles"], "textbook", "ours") for case, x in entries.items()}
+        gains = sorted((gain, case) for case, gain in found.items() if gain is not None)
+        least, middle, most = (gains[i] for i in (0, len(gains) // 2, -1))
+        rows.append([size, f"{least[0]:.2f} ({least[1]})", number(middle[0]), number(most[0])])
+    return markdown(["Size", "Least", "Median", "Most"], rows)
 
 
 def training(document: dict) -> str:
     entries, words = document["training_steps"], {"ordinary": "squared error, or cross-entropy"}
     rows = [
-        [words.get(rival, rival), *(spread(e["quartiles"][rival], 1e-3, 2) for e in entries)]
+        [words.get(rival, rival), *(number(1e3 * e["quartiles"][rival][1], 2) for e in entries)]
         for rival in (entries[0]["quartiles"] if entries else ())
     ]
     return markdown(["Loss", *(f"{entry['problem']}, ms" for entry in entries)], rows)
 
 
 def ensemble(document: dict) -> str:
+    engines = "batched", "fused"
     rows = [
-        [
-            entry["problem"],
-            *(spread(entry["quartiles"][name], 1e-6, 0) for name in ("plain", "batched", "fused")),
-            *(number(ratio(entry["quartiles"], "plain", name), 1) for name in ("batched", "fused")),
-        ]
+        [entry["problem"], *(speedup(entry, "plain", engine) for engine in engines)]
         for entry in document["ensembles"]
     ]
-    header = "plain loop, µs", "batched, µs", "fused, µs", "batched, × plain", "fused, × plain"
-    return markdown(["Problem", *header], rows)
+    return markdown(["Problem", *(f"`{engine}`" for engine in engines)], rows)
 
 
-TABLES = {table.__name__: table for table in (setting, cases, variations, training, ensemble)}
+def tables(document: dict) -> dict[str, str]:
+    return {f.__name__: f(document) for f in (setting, main_cases, all_cases, training, ensemble)}
 
 
 def compact(document: dict) -> str:
@@ -131,7 +109,7 @@ def main(results: Path = STORED) -> None:
     for note in reading.notes(document):
         print(note)
     STORED.write_text(compact(document), "utf-8")
-    fill("performance.md", lambda name: TABLES[name](document))
+    fill("performance.md", tables(document))
     with matplotlib.rc_context(page.STYLE):
         plots.times(document["cases"]).savefig(DOCS / "figures/performance.png", dpi=130)
 

@@ -1,7 +1,7 @@
 """Rewrites the generated tables of the manual. Each follows a comment ``<!-- NAME -->``."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -14,11 +14,10 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]], left: int 
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def fill(page: str, table: Callable[[str], str]) -> None:
-    """Put ``table(NAME)`` after each comment of a page."""
-    text = re.sub(
-        r"<!-- (.+) -->\n(\n(\|.*\n)+)?",
-        lambda found: f"<!-- {found[1]} -->\n\n{table(found[1])}",
-        (DOCS / page).read_text("utf-8"),
-    )
+def fill(page: str, tables: Mapping[str, str]) -> None:
+    """Put each table after the comment with its name."""
+    text = (DOCS / page).read_text("utf-8")
+    for name, table in tables.items():
+        before, after = re.split(rf"(?<=<!-- {name} -->\n)(?:\n(?:\|.*\n)+)?", text)
+        text = f"{before}\n{table}{after}"
     (DOCS / page).write_text(text, "utf-8")

@@ -458,13 +458,13 @@ def test_a_loss_over_views_gets_a_list():
         audit_loss(averaged, "beta", views=1)
 
 
-def test_the_published_table_has_every_method():
+def test_every_method_is_audited_and_in_the_manual():
     tool = runpy.run_path(str(ROOT / "tools/audit_methods.py"))
     audited = {row.method.partition("(")[0] for row in tool["ROWS"]}
     assert audited == set(em.methods.__all__) - {"Method", "fuse"}
-    page = (ROOT / "docs/audit-loss.md").read_text("utf-8")
-    assert all(f"`{name}" in page for name in audited)
-    assert " | ".join(tool["line"](tool["ROWS"][1])) in page
+    page = (ROOT / "docs/methods.md").read_text("utf-8")
+    assert all(f"| `{name}`" in page for name in audited)
+    assert tool["line"](tool["ROWS"][1])[2:] == ["yes", "no", "yes", "no", "no", "yes", "0.22"]
 
 
 def test_it_has_a_short_repr_and_a_view_for_notebooks():

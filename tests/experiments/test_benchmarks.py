@@ -166,9 +166,10 @@ def test_the_manuals_tables_come_from_a_run(bench, monkeypatch, tmp_path):
     assert (docs / "figures/performance.png").exists()
     lines = (docs / "performance.md").read_text("utf-8").splitlines()
     rows = {cells[0]: cells[1:] for line in lines if (cells := line[2:-2].split(" | "))}
-    assert all(rows["head, Sensoy2018"])
-    assert rows["first call, seconds"] == ["", "", "", f"{document['first_calls'][0]['cold']:.2f}"]
-    assert all(rows[label][-1] for label in ("two threads against one", "× textbook, K = 1000"))
+    assert [bool(x) for x in rows["the same, 1000 classes"]] == [False, False, False, True]
+    assert rows["128 rows"][0].endswith("(head, Sensoy2018)")
+    assert document["first_calls"][0]["cold"] > 0
+    assert any(entry["threads"] == 2 for entry in document["cases"])
     assert all(all(rows[label]) for label in ("ours", "textbook", *ensemble.PROBLEMS))
 
     (tmp_path / "cut.json").write_text(json.dumps(document | {"finished": False}))

@@ -80,7 +80,7 @@ def test_the_inner_loss_under_another_name_gets_its_results(name):
 def test_the_guide_goes_from_a_definition_to_a_figure(command, tmp_path, monkeypatch):
     monkeypatch.setattr(settings, "LARGE", 2048)
     monkeypatch.setattr("evidential_math.experiments.benchmarks.run.QUICK", Effort(2, 0, False))
-    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/own-loss.md").read_text("utf-8")
     source = re.search(r"^```python\n(import math.*?)^```", page, re.S | re.M)[1]
     (tmp_path / "crps.py").write_text(source, "utf-8")
     found = []

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
+import timm
 import torch
 import transformers
+from sklearn.datasets import load_digits
 from torch.testing import assert_close
 from torch.utils._pytree import tree_structure, tree_unflatten
 from torch.utils.data import DataLoader
@@ -30,12 +32,29 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     exec(compile("\n".join([first, *blocks]), "stacks.md", "exec"), {"__name__": __name__})
 
 
-def test_the_example_on_a_pretrained_backbone_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/trust.md").read_text("utf-8")
-    blocks = re.findall(r"^```python3?\n(.*?)^```", page, re.S | re.M)
-    assert "pretrained=True" in blocks[-1]
-    monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks), "trust.md", "exec"), {"__name__": __name__})
+def test_linearise_on_a_frozen_pretrained_backbone():
+    """ResNet-18 is by Wightman et al. (2021), and the digits by Alpaydin and Kaynak (1998)."""
+    torch.manual_seed(0)
+    pixels, y = map(torch.as_tensor, load_digits(n_class=7, return_X_y=True))
+    images = torch.nn.functional.interpolate(pixels.view(-1, 1, 8, 8) / 16, 64, mode="bilinear")
+    backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    x = backbone.requires_grad_(False)(images.float().expand(-1, 3, -1, -1))
+    train, spare, test = torch.randperm(len(x)).tensor_split([200, 300])
+
+    def fit(x, y):
+        layer = torch.nn.Linear(512, 7)
+        optimizer = torch.optim.Adam(layer.parameters(), lr=0.02)
+        for _ in range(100):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(layer(x), y).backward()
+            optimizer.step()
+        return layer
+
+    rows = x[train], y[train]
+    predictor = em.reference.linearise(
+        fit(*rows), *rows, refits=fit, inputs=x[spare], likelihood="categorical"
+    )
+    assert em.evaluate(predictor(x[test]), y[test]).scores["error"] < 0.15
 
 
 def test_a_fine_tuned_sentence_encoder_is_linearised_from_its_own_batches(tmp_path):

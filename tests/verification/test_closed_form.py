@@ -61,7 +61,7 @@ def test_a_family_of_the_user_s_gets_quadrature_and_monte_carlo(error):
     ],
 )
 def test_a_wrong_outer_crps_of_a_nig(change, words):
-    page = (Path(__file__).parents[2] / "docs/experiments.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/own-loss.md").read_text("utf-8")
     exec(re.search(r"^```python\n(import math.*?)^@claim", page, re.S | re.M)[1], manual := {})
     outer_crps, normal_crps = manual["outer_crps"], manual["normal_crps"]
     subject = laws.Subject(em.NormalInverseGamma, positive={"alpha": ABOVE_ONE})
