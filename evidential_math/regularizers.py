@@ -66,7 +66,9 @@ def forward_kl(q: Family, prior: Distribution | None = None) -> Tensor:
 def masked_kl(q: Family, y: Any) -> Tensor:
     """KL(Dirichlet(ã) ‖ uniform), where ã is the concentration with the label's set to 1.
 
-    It penalises evidence for the wrong classes alone. Source: Sensoy et al. (2018).
+    It penalises evidence for the wrong classes alone. Source: Sensoy et al. (2018). It computes in
+    float64, to keep a small relative error near the uniform distribution. As a method's term it
+    has the loss's dtype, and an error of a few eps times the penalised evidence.
 
     Args:
         q: A `Dirichlet` or a `Beta`.

@@ -50,7 +50,8 @@ class Sensoy2018(Annealed):
     """Evidential deep learning: the outer Brier score + λ·min(1, t/T)·`masked_kl`.
 
     Called with ``epoch=t``, counted from 0; the source ramps at every step, so t may be
-    fractional. The terms are ``"data"`` and ``"kl"``. Labels must be integers.
+    fractional. The terms are ``"data"`` and ``"kl"``. Labels must be integers. The source's head is
+    1 + relu(z), which has no gradient once all z are negative; ours has softplus.
 
     Args:
         regularizer_weight: λ.
@@ -252,8 +253,8 @@ class Bao2021(_Classification):
     """DEAR: the inner NLL + `calibration_penalty`, with the balance λ₀^(1 − min(1, t/T)).
 
     Called with ``epoch=t``, counted from 0. The terms are ``"nll"`` and ``"calibration"``. Labels
-    must be integers, and concentrations at least 1. The source's head is 1 + exp(z). Its
-    debiasing branch for video is a separate network, and is not included.
+    must be integers, and concentrations at least 1. The source's head is 1 + exp(z), with z clipped
+    to ±10. Its debiasing branch for video is a separate network, and is not included.
 
     Args:
         annealing_start: λ₀, above 0 and at most 1.

@@ -95,7 +95,8 @@ class MeinertLavin2021(Method):
 
     The loss alone cannot tell κ from the size of Ψ, so the method ties κ to the degrees of
     freedom: use ``NormalInverseWishartHead(..., activation="exp", df_per_kappa=1)``. The split
-    into aleatoric and epistemic covariance then holds only up to a factor. The term is ``"nll"``.
+    into aleatoric and epistemic covariance then holds only up to a factor. The source also bounds
+    ``df`` from above. The term is ``"nll"``.
 
     >>> q = NormalInverseWishart([0.3, -0.2], 2.0, 7.0, [[2.0, 0.5], [0.5, 1.0]])
     >>> MeinertLavin2021()(q, [1.0, 0.5])

@@ -25,7 +25,7 @@ class Charpentier2022(Method):
     """NatPN: the outer NLL − λ·H(q), for any family, with a `NaturalPosteriorHead`.
 
     The terms are ``"nll"`` and ``"entropy"``. For counts the NLL includes the ln y! that the
-    source's code drops.
+    source's code drops. That code also adds 1e-10 to a predicted precision.
 
     Args:
         entropy_weight: λ.
