@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
+from torch._C import _are_functorch_transforms_active, _has_storage
 from torch.autograd import forward_ad
 from torch.distributions.transforms import Transform, _InverseTransform
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
@@ -37,7 +37,7 @@ def empty_caches(transform: Transform) -> dict[str, Any]:
 
 def in_torch_func() -> bool:
     """Whether a transform of `torch.func`, such as `vmap` or `grad`, is running."""
-    return torch._C._are_functorch_transforms_active()
+    return _are_functorch_transforms_active()
 
 
 def in_functionalize() -> bool:
@@ -56,10 +56,26 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
 
 def is_transformed(tensors: Sequence[Tensor]) -> bool:
     """Whether torch needs to see the operations, which a kernel that reads memory would hide."""
+    return not are_plain(tensors) or _are_functorch_transforms_active() or _is_watched()
+
+
+def is_only_batched_or_reversed(tensors: Sequence[Tensor]) -> bool:
+    """Whether inside any `vmap` and reverse mode of `torch.func` lie plain tensors, none empty."""
+    inside = [_unwrapped(x) for x in tensors]
+    plain = are_plain(inside) and all(x.numel() > 0 for x in inside)
+    return plain and not in_functionalize() and not _is_watched()
+
+
+def _unwrapped(x: Tensor) -> Tensor:
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x
+
+
+def _is_watched() -> bool:
+    """Whether forward mode or a tracer follows the operations."""
     return (
-        not are_plain(tensors)
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        forward_ad._current_level >= 0
         or torch._C._is_tracing()
         or (torch._C._len_torch_dispatch_stack() > 0 and _records_a_graph())
     )
@@ -83,8 +99,7 @@ def has_values(x: Tensor) -> bool:
 
 def stored_tensor(x: Tensor) -> Tensor | None:
     """The tensor inside `torch.func`'s wrappers, if torch reads its values from its storage."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(x):
-        x = torch._C._functorch.get_unwrapped(x)
+    x = _unwrapped(x)
     dispatches = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
     if dispatches or not (x.is_cpu or x.is_cuda) or torch._C._is_tracing():
         return None

@@ -40,7 +40,7 @@ def available_backends(device: torch.device | str = "cpu") -> tuple[Backend, ...
 def use_backend(name: Backend) -> Iterator[None]:
     """Evaluate closed forms on one back end inside a ``with`` block, to test or compare them.
 
-    Transforms that a fused kernel cannot serve (`torch.func`, `torch.compile`, derivatives of
+    Transforms that a fused kernel cannot serve (forward mode, tracing, derivatives of
     gradients) still use ``"torch"``. A kernel that cannot be compiled raises its error here, where
     otherwise it would fall back on ``"torch"`` with a warning.
 

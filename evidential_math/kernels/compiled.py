@@ -84,15 +84,7 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 
 
 def _backward(ctx: Any, upstreams: list[Tensor]) -> tuple[Any, ...]:
-    upstream, saved = upstreams[0], iter(ctx.saved_tensors)
-    results = []
-    for need, shape in zip(ctx.needed, ctx.shapes, strict=True):
-        gradient = next(saved) if need else None
-        if gradient is not None:
-            factor = upstream.unsqueeze(-1) if gradient.dim() > upstream.dim() else upstream
-            gradient = (gradient * factor).sum_to_size(shape).to(gradient.dtype)
-        results.append(gradient)
-    return None, None, None, results
+    return None, None, None, fused.chain(ctx.saved_tensors, upstreams[0], ctx.needed, ctx.shapes)
 
 
 _operator.register_autograd(_backward, setup_context=_keep)

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from .._devices import placed, widest
-from .._torch_internals import in_functionalize, is_transformed
+from .._torch_internals import is_transformed
 from ..special.formula import Adapter, Formula
 from ..special.links import Link, Positive, lower_bound_of
 from ..special.scaled import Scaled
-from . import backends, cache, columns, compiled, fused, plain
+from . import backends, cache, compiled, fused, transformed
 from .program import Program, Summand
 
 _READ_BY_KERNELS = torch.float32, torch.float64, torch.int64
@@ -107,23 +107,19 @@ def evaluate_sum(
         tensors.insert(position, _beside(shared[0].raw, x) if compiling else cache.on_host(x))
     program, eager = program_of(recipe, adapter), key is not None
     dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in shared) else torch.float32
-    aligned, shape = align(program, tensors)
+    aligned, shape = fused.align(program, tensors)
     if halves := [i for i, x in enumerate(tensors) if x.itemsize == 2]:
         # Only the CPU kernel reads half precision, and only a gradient that nothing sums may be.
         whole = all(aligned[i] is tensors[i] and tensors[i].dim() > 0 for i in halves)
         if not (total and whole and runs_as_machine_code(tensors)):
-            aligned, _ = align(program, [x.float() if x.itemsize == 2 else x for x in tensors])
+            widened = [x.float() if x.itemsize == 2 else x for x in tensors]
+            aligned, _ = fused.align(program, widened)
     if compiling:
         values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
-    elif not eager and in_functionalize():
-        values = plain.without_custom_rules(program, dtype, aligned)
-    elif not eager or 0 in shape or (backend := backends.choose(aligned[0].device)) == "torch":
-        values = plain.BothModes.apply(program, dtype, *aligned)
+    elif not eager or 0 in shape or backends.choose(aligned[0].device) == "torch":
+        values = transformed.evaluate(program, dtype, aligned)
     else:
-        recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
-        needed = [recording and x.requires_grad for x in aligned]
-        arrangement = columns.arrangement(aligned)
-        call = fused.Call(program, backend, dtype, aligned, needed, total, arrangement)
+        call = fused.call_for(program, dtype, aligned, total=total)
         if all(map(operator.is_, aligned, tensors)):
             cache.remember(key, call, numbers)
         return call(aligned)
@@ -174,25 +170,3 @@ def program_of(recipe: Recipe, adapter: Adapter | None) -> Program:
 
 def _beside(x: Tensor, number: float) -> Tensor:
     return torch.full((), number, dtype=widest(x.device), device=x.device)
-
-
-def align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
-    """Broadcast all tensors but the scalars, and find the elements' shape.
-
-    A kernel reads memory where these say, so nothing may reach it that disagrees with them. The
-    first tensor ends up on the device of the call, and so do all others but constant CPU scalars.
-    """
-    shape, classes = fused.layout(program, tensors)
-    device = next(
-        iter([x.device for x in tensors if x.dim() > 0 or not x.is_cpu]), tensors[0].device
-    )
-    aligned, per_class, widths = [], program.per_class, program.widths
-    for i, x in enumerate(tensors):
-        if x.device != device:
-            if x.dim() > 0 or not x.is_cpu:  # as in torch, a CPU scalar goes with anything
-                raise ValueError(f"expected all tensors on one device, got {device} and {x.device}")
-            if i == 0 or x.requires_grad:
-                x = placed(x, device)
-        full = (*shape, widths.get(i, classes)) if i in per_class else shape
-        aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
-    return aligned, shape

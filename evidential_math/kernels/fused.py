@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._devices import placed
 from .._memory import require_memory
 from .._torch_internals import direct_apply, is_transformed
-from . import chores, columns, plain
+from . import backends, chores, columns, plain
 from .backends import Backend
 from .columns import Arrangement
 from .fallback import Guarded
@@ -41,6 +42,28 @@ def layout(program: Program, tensors: Sequence[Tensor]) -> tuple[torch.Size, int
     if any(len(s) > 0 and s != shape for s in shapes):
         shape = torch.broadcast_shapes(*shapes)
     return shape, tensors[per_class[0]].shape[-1] if per_class and program.adapter is None else 1
+
+
+def align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
+    """Broadcast all tensors but the scalars, and find the elements' shape.
+
+    A kernel reads memory where these say, so nothing may reach it that disagrees with them. The
+    first tensor ends up on the device of the call, and so do all others but constant CPU scalars.
+    """
+    shape, classes = layout(program, tensors)
+    device = next(
+        iter([x.device for x in tensors if x.dim() > 0 or not x.is_cpu]), tensors[0].device
+    )
+    aligned, per_class, widths = [], program.per_class, program.widths
+    for i, x in enumerate(tensors):
+        if x.device != device:
+            if x.dim() > 0 or not x.is_cpu:  # as in torch, a CPU scalar goes with anything
+                raise ValueError(f"expected all tensors on one device, got {device} and {x.device}")
+            if i == 0 or x.requires_grad:
+                x = placed(x, device)
+        full = (*shape, widths.get(i, classes)) if i in per_class else shape
+        aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
+    return aligned, shape
 
 
 def _planes(
@@ -165,6 +188,32 @@ class Call:
             return
         for array in arrays:
             array.mul_(upstream.unsqueeze(-1) if array.dim() > upstream.dim() else upstream)
+
+
+def call_for(
+    program: Program,
+    dtype: torch.dtype,
+    inputs: Sequence[Tensor],
+    needed: Sequence[bool] | None = None,
+    total: bool = False,
+) -> Call:
+    """The call for these aligned inputs; by default with the gradients that autograd needs."""
+    if needed is None:
+        recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        needed = [recording and x.requires_grad for x in inputs]
+    backend = backends.choose(inputs[0].device)
+    return Call(program, backend, dtype, inputs, needed, total, columns.arrangement(inputs))
+
+
+def chain(
+    slopes: Iterable[Tensor], upstream: Tensor, needed: Sequence[bool], shapes: Sequence[torch.Size]
+) -> list[Tensor | None]:
+    """Each input's gradient, from that of the values and each element's for the needed inputs."""
+    results: list[Tensor | None] = [None] * len(needed)
+    for i, slope in zip([i for i, need in enumerate(needed) if need], slopes, strict=True):
+        factor = upstream.unsqueeze(-1) if slope.dim() > upstream.dim() else upstream
+        results[i] = (slope * factor).sum_to_size(shapes[i]).to(slope.dtype)
+    return results
 
 
 class Fused(torch.autograd.Function):

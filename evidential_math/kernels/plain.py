@@ -92,6 +92,23 @@ def _directional(
     return change
 
 
+def hessian_products(
+    program: Program,
+    dtype: torch.dtype,
+    inputs: Sequence[Tensor],
+    needed: Sequence[bool],
+    steps: Sequence[Tensor | None],
+) -> list[Tensor | None]:
+    """The gradient of the values' total change under ``steps``, for each input that needs one."""
+
+    def change(moving: dict[int, Tensor]) -> Tensor:
+        value, slopes = _run(program, dtype, [moving.get(i, x) for i, x in enumerate(inputs)])
+        return _directional(program, value, slopes, steps).sum()
+
+    found = torch.func.grad(change)({i: x for i, x in enumerate(inputs) if needed[i]})
+    return [found.get(i) for i in range(len(inputs))]
+
+
 class Reverse(torch.autograd.Function):
     """The values, differentiable in reverse mode. `torch.compile` accepts no more than this."""
 

@@ -25,8 +25,7 @@ class Batched:
             require_plain(member, plan)
         require_alike(members)
         self._members, self._plan, device = members, plan, members[0].device
-        # Under vmap a closed form cannot use its kernel. An `Objective` has no need of vmap, since
-        # it treats each example by itself.
+        # An `Objective` treats each example by itself, so it is spared what vmap costs the host.
         splits = [type(plan.loss) is Objective and split_head(m.model) for m in members]
         bodies = [s[0] if s else m.model for s, m in zip(splits, members, strict=True)]
         self._head = splits[0][1] if splits[0] else None
