@@ -61,9 +61,10 @@ def is_transformed(tensors: Sequence[Tensor]) -> bool:
 
 def is_only_batched_or_reversed(tensors: Sequence[Tensor]) -> bool:
     """Whether inside any `vmap` and reverse mode of `torch.func` lie plain tensors, none empty."""
+    if _is_watched() or in_functionalize():
+        return False
     inside = [_unwrapped(x) for x in tensors]
-    plain = are_plain(inside) and all(x.numel() > 0 for x in inside)
-    return plain and not in_functionalize() and not _is_watched()
+    return are_plain(inside) and all(x.numel() > 0 for x in inside)
 
 
 def _unwrapped(x: Tensor) -> Tensor:

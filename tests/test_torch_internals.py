@@ -79,7 +79,7 @@ def test_transforms_are_recognised(name):
         seen.extend([internals.is_transformed([x]), internals.has_values(x)])
         seen.append(internals.in_torch_func())
         assert internals.in_functionalize() == (name == "functionalize")
-        reachable = name in ("eager", "meta", "grad", "vmap", "vmap of grad")
+        reachable = name in ("plain", "parameter", "meta", "grad", "vmap", "vmap of grad")
         assert internals.is_only_batched_or_reversed([x]) == reachable
         stored = internals.stored_tensor(x)
         assert (stored is None) == (name in ("meta", "fake", "jit.trace"))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._devices import placed
+from .._memory import require_dense
 from .._torch_internals import in_functionalize, is_only_batched_or_reversed, is_transformed
 from . import backends, fused, plain
 from .program import Program
@@ -36,6 +37,7 @@ def _as_one_batch(
     program: Program, dims: Sequence[int | None], inputs: Sequence[Tensor]
 ) -> list[Tensor]:
     """The aligned inputs of a `vmap`, with its axis as the first of the batch."""
+    require_dense("a parameter, target or weight", *inputs)
     per_class, device = program.per_class, inputs[0].device
     pairs = list(zip(inputs, dims, strict=True))
     axes = max(x.dim() - (dim is not None) - (i in per_class) for i, (x, dim) in enumerate(pairs))

@@ -17,12 +17,15 @@ NAMES = MAIN[2:]
 
 
 def measure(name: str, device: torch.device) -> dict[str, Any]:
-    """The seconds in a new process with Triton's cache empty, and in another with it filled."""
+    """The seconds in a new process with an empty cache of kernels, and in a second process."""
     command = [sys.executable, "-P", "-m", __name__, name, str(device)]
     entry: dict[str, Any] = {"case": name}
     with TemporaryDirectory() as cache:
         for key in "cold", "again":
-            environment = os.environ | {"TRITON_CACHE_DIR": cache}
+            environment = os.environ | {
+                "TRITON_CACHE_DIR": cache,
+                "EVIDENTIAL_MATH_CACHE_DIR": cache,
+            }
             process = subprocess.run(command, env=environment, capture_output=True, text=True)
             if process.returncode:
                 lines = process.stderr.splitlines() or [f"status {process.returncode}"]

@@ -46,7 +46,9 @@ OTHERS = {
     "jacrev of vmap of grad": lambda f, z, y: jacrev(vmap(grad(f)))(z, y),
     "hessian": lambda f, z, y: vmap(hessian(f))(z, y),
     "jvp of vmap": lambda f, z, y: jvp(lambda z: vmap(f)(z, y), (z,), (z.cos(),)),
-    "jvp of a pullback": lambda f, z, y: jvp(vjp(lambda z: vmap(f)(z, y), z)[1], *[(z[:, 0, 0] + 1,)] * 2),
+    "jvp of a pullback": lambda f, z, y: jvp(
+        vjp(lambda z: vmap(f)(z, y), z)[1], *[(z[:, 0, 0] + 1,)] * 2
+    ),
     "batched autograd": lambda f, z, y: jacobian(lambda z: grad(f)(z, y), z, vectorize=True),
     "no rows": lambda f, z, y: vmap(grad(f))(z[:, :0], y[:, :0]),
 }
@@ -71,7 +73,7 @@ def test_each_transform(name, transform, worthwhile, monkeypatch):
 
 
 @pytest.mark.parametrize("dims", [(0, 0, 0), (None, 0, None), (None, None, 0), (0, None, None)])
-def test_each_member_may_have_its_own_weights(backend, dims):
+def test_each_member_may_have_its_own_weights(dims):
     """Against a loop over the members, with mixed second derivatives too."""
     z, y = draw("Amini2020")
     inputs = z, torch.rand_like(y), torch.rand_like(y[:, 0])
