@@ -1,11 +1,11 @@
-"""Audit three real tables, for docs/audit.md.
+"""Audit three real tables, and print the manual's table of them.
 
 Run ``python tools/audit_examples.py [FOLDER]``. The reports go to that folder.
 """
 
 import sys
 
-from pages import fill, markdown
+from pages import markdown
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from statsmodels.datasets import randhie
 
@@ -35,7 +35,7 @@ def main() -> None:
             numbers = rank, remedy.width_ratio.item(), remedy.rank_agreement.item()
             rows.append([name, found.results["task"], n, *ranges, *(f"{x:.2f}" for x in numbers)])
     header = "Table", "Task", "Rows", "Outer loss", "Inner loss", "Best rank", "Remedy", "Its rank"
-    fill("audit.md", lambda _: markdown(header, rows, 2))
+    print(markdown(header, rows, 2))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def with_error(value: float, error: float) -> str:
     >>> with_error(0.52511, 0.00153)
     '0.5251 ± 0.0015'
     """
-    if not (math.isfinite(value) and 1e-9 * abs(value) < error < math.inf):
+    if not (math.isfinite(value) and 1e-7 * abs(value) < error < math.inf):
         return f"{value:.4g}"
     places = 1 - math.floor(math.log10(error))
     if not -4 < places < 8:

@@ -24,6 +24,9 @@ def audit(
     time: Annotated[
         str | None, typer.Option(help="A column of dates or numbers; the latest rows are held out.")
     ] = None,
+    calibrate_by: Annotated[
+        str | None, typer.Option(help="A column of labels, such as sites, to cover one by one.")
+    ] = None,
     save_recommended: Annotated[
         Path | None, typer.Option(help="An .npz file for the model to deploy, if there is one.")
     ] = None,
@@ -76,6 +79,7 @@ def audit(
             group=group,
             time=time,
             date_format=date_format,
+            calibrate_by=calibrate_by,
             task=task,
             members=members,
             epochs=epochs,

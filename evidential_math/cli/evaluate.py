@@ -27,6 +27,9 @@ def evaluate(
     classes: Annotated[
         str, typer.Option(help="Such as cat,dog. By default, every CLASS that has a column.")
     ] = "",
+    group: Annotated[
+        str | None, typer.Option(help="A column of names, such as sites, to score one by one.")
+    ] = None,
     ood: Annotated[
         list[Path] | None, typer.Option(help="Predictions on foreign inputs; once for each file.")
     ] = None,
@@ -60,8 +63,9 @@ def evaluate(
     reader, named = load("_tables.reading").TableReader, classes.split(",") if classes else []
 
     def read(paths: list[Path], labelled: bool) -> dict[str, Any]:
+        columns = target, named, labelled, group if labelled else None
         return {
-            name: reading.PredictionFile(reader(path, **options), kind, target, named, labelled)
+            name: reading.PredictionFile(reader(path, **options), kind, *columns)
             for name, path, kind in zip(names, paths, families, strict=False)
         }
 
@@ -70,8 +74,10 @@ def evaluate(
             files, foreign = read(predictions, True), read(ood or [], False)
             first, *others = files.values()
             same = (x.y.equal(first.y) and x.mask.equal(first.mask) for x in others)
-            if not all(same) or any(x.classes != first.classes for x in others):
-                raise BadInput("the files must have the same labels and classes, in one order")
+            if not all(same) or any(
+                (x.classes, x.groups) != (first.classes, first.groups) for x in others
+            ):
+                raise BadInput("the files need the same labels, classes and groups, in one order")
             if any({*x.classes} != {*first.classes} for x in foreign.values()):
                 raise BadInput(f"the files of --ood must have the classes {first.classes[:12]}")
             unlabelled = int((~first.mask).sum())
@@ -82,6 +88,7 @@ def evaluate(
                 ood={name: file.prediction for name, file in foreign.items()},
                 reference=reference and reading.read_reference(reference),
                 level=level,
+                groups=first.groups or None,
                 classes=first.classes,
             )
     except ValueError as error:

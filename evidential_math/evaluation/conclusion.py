@@ -87,7 +87,7 @@ class Findings:
             found.append(f"never predicts {_some(names)}")
         if self.checks.get("parts") == "failed":
             name, *others = (x for x in worst(self.model.parts) if self._failed(x))
-            more = f", and too little of {len(others)} more in the table" * bool(others)
+            more = f", and too little of {_some(others, 'and')}" if others else ""
             held = self._held(name, brief)
             found.append(f"covers only {held}" + f" with its {self._named}{more}" * (not brief))
         return found[:1] if brief else found
@@ -245,5 +245,5 @@ def _and(items: list[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]
 
 
-def _some(names: list[str]) -> str:
-    return " or ".join(names) if len(names) < 3 else f"{names[0]} or {len(names) - 1} more"
+def _some(names: list[str], word: str = "or") -> str:
+    return f" {word} ".join(names if len(names) < 3 else [names[0], f"{len(names) - 1} more"])

@@ -14,7 +14,7 @@ def draw(document: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(3.3 * count, 3.4), layout="constrained")
     panels = figure.subplots(1, count)
     panels[0].plot([0, 1], [0, 1], ":", color="black")
-    lines, drawn = [], []
+    lines, drawn, models = [], [], len(document["models"])
     for i, model in enumerate(document["models"].values()):
         curves, colour = model["curves"], page.COLOURS[i % len(page.COLOURS)]
         # Hollow marks of other shapes, sizes and places keep equal curves apart.
@@ -24,8 +24,10 @@ def draw(document: dict[str, Any]) -> Figure:
             "marker": "os^Dv<"[i % 6],
             "fillstyle": "none",
         }
-        lines += panels[0].plot(*curves["reliability"], **line, markersize=4 + 2 * (i % 4))
-        line |= {"markersize": 5, "markevery": (20 * i // len(document["models"]), 20)}
+        # A classifier may fill only a few bins, and then each needs its mark.
+        marks: Any = {"markersize": 4 + 2 * (i % 4)} if classes else {"markevery": (i, models)}
+        lines += panels[0].plot(*curves["reliability"], **line, **marks)
+        line |= {"markersize": 5, "markevery": (20 * i // models, 20)}
         panels[1].plot(*curves["risk"], **line)
         if spread := curves.get("uncertainty"):
             for region, style in ("in", "-"), ("out", "--"):

@@ -40,6 +40,7 @@ class PredictionFile:
     Attributes:
         prediction: A member of the family, or torch's distribution, that ``family`` names.
         y, mask: If it is ``labelled``: the labels, with 0 for none, and which rows have one.
+        groups: Each row's text in the column ``group``, if one is named.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class PredictionFile:
         targets: Sequence[str],
         classes: Sequence[str] = (),
         labelled: bool = True,
+        group: str | None = None,
     ) -> None:
         likelihood = likelihood_of(family)
         ordinary = re.sub("[-_]", "", family.lower()) == likelihood._spellings[0]
@@ -59,6 +61,7 @@ class PredictionFile:
             raise ValueError(f"--family {family} takes only one --target")
         if classes and (self._kind != "classes" or len({*self.classes}) < len(classes)):
             raise ValueError("--classes takes distinct names, for dirichlet or categorical")
+        self._group, self.groups = group and normal_form(group), list[str]()
         parts = reader.parts()
         first = next(parts)
         try:
@@ -112,8 +115,12 @@ class PredictionFile:
         spelling = reader.spelling(first[[found[x] for x in found if x not in texts]])
         values = []
         for rows in itertools.chain([first], rest):
-            part = rows.loc[(rows != "").any(axis=1), list(found.values())]
-            part = reader.blanked(part.set_axis(list(found), axis=1))
+            filled = rows[(rows != "").any(axis=1)]
+            for column in columns_named(rows.columns, filter(None, [self._group])).values():
+                words = labels(reader.blanked(filled[[column]])[column])
+                _require(repr(column), words.where(words != ""), words != "", "a group's name")
+                self.groups += words.tolist()
+            part = reader.blanked(filled[list(found.values())].set_axis(list(found), axis=1))
             numbers = spelling.numbers(part)
             for i, name in enumerate(found):
                 if name in texts:

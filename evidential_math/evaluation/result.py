@@ -31,6 +31,7 @@ MEANINGS = {
     "centred_w1": ["the same, with the means matched"],
 }
 _STYLES = {"passed": "holds", "failed": "alarm", "undecided": "qualified"}
+_MARKS, LEGEND = {"failed": "✗", "undecided": "?"}, "✗ fails its check, and ? has too little data"
 _CHECKS = {"constant": "better than a constant", "parts": "covers each class, output and group"}
 _PARTS_SHOWN, _MODELS_EXPLAINED = 8, 2
 _CURVES = (
@@ -96,7 +97,9 @@ class Evaluation(Report):
     def _summary(self) -> Iterator[Block]:
         scores = self._scores()
         if len(self["models"]) > _MODELS_EXPLAINED:  # there is no room for the meanings
-            header, *rows = ([x[0], *x[2:]] for x in (scores.header, *scores.rows))
+            header, *rows = (
+                [_CHECKS.get(x[0], x[0]), *x[2:]] for x in (scores.header, *scores.rows)
+            )
             scores = Grid(header, rows, scores.caption)
         yield scores
         yield from (Passage(part["lines"], part["heading"]) for part in self["conclusion"])
@@ -112,7 +115,7 @@ class Evaluation(Report):
         chance = number(max((x["chance_w1"] or 0) for x in models))
         which, rows = 0 if self["task"] == "classes" else -1, list[list[str]]()
         for score in self["score_names"]:
-            cells = (_marked(score_with_error(x, score), x["verdicts"].get(score)) for x in models)
+            cells = (marked(score_with_error(x, score), x["verdicts"].get(score)) for x in models)
             meaning = MEANINGS[score][which].format(level=level, chance=chance)
             rows.append([score, meaning, *cells, score_with_error(self["constant"], score)])
             if score == "width" and which:
@@ -122,10 +125,10 @@ class Evaluation(Report):
                 )
         for check, meaning in _CHECKS.items():
             if all(found := [x["verdicts"].get(check) for x in models]):
-                rows.append([check, meaning, *(_marked(x, x) for x in found), ""])
+                rows.append([check, meaning, *map(badge, found), ""])
         verdicts = (overall(x["verdicts"].values()) for x in models)
-        rows.append(["verdict", "of all checks", *(Marked(x, _STYLES[x]) for x in verdicts), ""])
-        caption = f"Scores on {self['rows']} rows, with standard errors. Failed checks are marked"
+        rows.append(["verdict", "of all checks", *map(badge, verdicts), ""])
+        caption = f"Scores on {self['rows']} rows, ± one standard error. {LEGEND}"
         return Grid(["Score", "Meaning", *self["models"], "a constant"], rows, caption, left=2)
 
     def _parts(self, most: int | None = None) -> Grid:
@@ -137,7 +140,7 @@ class Evaluation(Report):
             first, *_ = parts = [x[name] for x in models.values()]
             rows.append(
                 [name, str(first["rows"])]
-                + [_marked(_part_score(x, "coverage"), x["verdict"]) for x in parts]
+                + [marked(_part_score(x, "coverage"), x["verdict"]) for x in parts]
                 + [_part_score(first, score) for score in others]
             )
         caption = "Coverage by class, output and group, the least first"
@@ -164,8 +167,12 @@ class Evaluation(Report):
         }
 
 
-def _marked(text: str, verdict: str | None) -> str:
-    return Marked(f"{text} ✗", "alarm") if verdict == "failed" else text
+def marked(text: str, verdict: str | None) -> str:
+    return Marked(f"{text} {_MARKS[verdict]}", _STYLES[verdict]) if verdict in _MARKS else text
+
+
+def badge(verdict: str | None) -> str:
+    return Marked(verdict, _STYLES[verdict]) if verdict else ""
 
 
 def _part_score(part: dict[str, Any], score: str) -> str:

@@ -57,16 +57,19 @@ class Predictor(torch.nn.Module):
         """
         from ..evaluation.calibration import calibrate  # SciPy loads on first use
 
-        def predicted(x: Any, y: Any, *groups: Any) -> tuple[Any, ...]:
+        def predicted(x: Any, y: Any, groups: Any = None) -> tuple[Any, ...]:
             q = self(x)
             if self._kind == "network" and self.example is None and isinstance(x, Tensor):
                 self.example = probe.made_up([x])
-            return q, self._labels(y), *groups
+            return q, self._labels(y), self._groups(x, groups)
 
         if y is None and (hasattr(x, "shape") or isinstance(x, Mapping)):
             raise TypeError("y is missing: pass the labels, or an iterable of batches (x, y)")
-        given = (itertools.starmap(predicted, x), None) if y is None else predicted(x, y)
-        self.calibration = calibrate(*given, **options)
+        if y is None:
+            self.calibration = calibrate(itertools.starmap(predicted, x), **options)
+        else:
+            q, y, groups = predicted(x, y, options.pop("groups", None))
+            self.calibration = calibrate(q, y, groups=groups, **options)
         return self
 
     @torch.no_grad()
@@ -75,7 +78,7 @@ class Predictor(torch.nn.Module):
 
         See `Calibration.interval`. It needs `calibrate` first.
         """
-        return self._calibrated().interval(self(x), level, groups=groups)
+        return self._calibrated().interval(self(x), level, groups=self._groups(x, groups))
 
     @torch.no_grad()
     def prediction_set(self, x: Any, level: float = 0.9, *, groups: Any = None) -> Tensor:
@@ -83,7 +86,7 @@ class Predictor(torch.nn.Module):
 
         See `Calibration.prediction_set`. It needs `calibrate` first.
         """
-        return self._calibrated().prediction_set(self(x), level, groups=groups)
+        return self._calibrated().prediction_set(self(x), level, groups=self._groups(x, groups))
 
     def save(self, path: File) -> None:
         """Write one ``.npz`` file of numbers and JSON, whole or not at all.
@@ -102,6 +105,10 @@ class Predictor(torch.nn.Module):
     def load(cls, path: File, model: Any = None) -> Self:
         """`em.load`, for a file that must hold this kind of predictor."""
         return load_as(cls, path, model)
+
+    def _groups(self, x: Any, groups: Any) -> Any:
+        """Those that were passed, unless x itself names them."""
+        return groups
 
     def _labels(self, y: Any) -> Any:
         """As the network's distribution takes them."""

@@ -217,7 +217,7 @@ def test_ones_own_model_and_loss_on_arrays_of_large_counts():
     assert result.results["task"] == "counts"
     assert set(seen) == {em.Gamma}
     np.testing.assert_allclose(scores.width["own"], scores.width["inner"], rtol=1e-3)
-    assert "Your loss" in result.conclusion
+    assert "your loss" in result.conclusion
     assert (result.remedy(x).mean / 5000).log().abs().max() < 0.5
 
 
@@ -340,13 +340,12 @@ def compared(model, n, ratio=1.0, error=0.02, coverage=0.9, rank=0.9):
 @pytest.mark.parametrize(
     ("ratios", "others", "verdict", "words"),
     [
-        ((1.1, 0.9), {}, "passed", ["1 of the 1", "follows the reference's"]),
+        ((1.1, 0.9), {}, "passed", ["1 of the 1", "becomes 0.25 times as wide", "0.20 times"]),
         ((1.1, 0.9), {"coverage": 0.3}, "failed", ["None of the 1"]),
         ((1.0, 1.0), {"coverage": 0.72}, "undecided", ["allow 66.0% to 78.0%"]),
         ((1.0, 1.0), {"error": 0.1}, "undecided", ["cannot tell", "allow 0.70 to 1.30"]),
         ((1.3, 1.0), {}, "undecided", ["cannot tell", "with 25 training rows"]),
-        ((1.0, 2.0), {}, "failed", ["None of the 1", "2.0 times"]),
-        ((0.1, 0.1), {"rank": 0.29}, "failed", ["loosely", "0.29"]),
+        ((1.0, 2.0), {}, "failed", ["None of the 1", "0.50 times"]),
         ((math.inf, math.inf), {"rank": math.nan}, "failed", ["infinitely many times"]),
         ((math.nan, math.nan), {}, "undecided", ["cannot tell"]),
     ],
@@ -355,11 +354,11 @@ def test_the_conclusion_follows_the_numbers(ratios, others, verdict, words):
     runs = [
         compared(model, n, r, **others)
         for n, ratio in zip((25, 100), ratios, strict=True)
-        for model, r in {"reference": 1, "remedy": 3, "outer": ratio}.items()
+        for model, r in {"reference": 1, "remedy": 3, "own": ratio}.items()
     ]
     found, lines = conclude(runs)
     assert found == verdict
-    for word in *words, "reference, is not faithful":
+    for word in words:
         assert word in " ".join(lines)
 
 
@@ -392,20 +391,51 @@ def test_a_calibration_that_misses_a_rare_class_fails(clusters):
         for fix in (em.calibrate(q, y, by=None), labels.calibrate(q))
     )
     assert one["coverage"] > 0.9
-    assert (one["verdict"], one["worst_class"]) == ("failed", "class 'toxic'")
-    assert each["classes"]["class 'toxic'"]["coverage"] >= 0.9
+    assert (one["verdict"], next(iter(one["parts"]))) == ("failed", "class 'toxic'")
+    assert each["parts"]["class 'toxic'"]["coverage"] == each["coverage_out"] >= 0.9
     assert each["verdict"] != "failed"
     assert each["allowed"].low < each["coverage"] <= each["allowed"].high
 
 
+def test_a_class_that_falls_short_in_few_rows_leaves_the_verdict_open():
+    y = (torch.arange(500) % 50 == 0).long()
+    a = torch.stack([9 + 0.0 * y, 1.0 + y], 1)
+    labels = Labels(Task("classification", ["inactive", "toxic"]), y, [])
+    fix = labels.calibrate(em.Dirichlet(a))
+    assert labels.conformal(fix, em.Dirichlet(a), y > 0, 500)["verdict"] == "passed"
+    a[:150, 1] = 1  # three of the ten
+    assert labels.conformal(fix, em.Dirichlet(a), y > 0, 500)["verdict"] == "undecided"
+
+
+def test_each_site_is_covered_from_the_audit_to_the_predictions(run, command):
+    frame = table(5000)
+    frame["y"] += 9 * (frame.kind == "a") * np.random.default_rng(1).normal(size=5000)
+    frame[:2000].to_csv("data.csv", index=False)
+    frame.loc[4999, "kind"] = "new"
+    frame[2000:].assign(kind=frame.kind.str.upper()).to_csv("new.csv", index=False)
+    quick = "--members", "10", "--epochs", "1", "--max-rows", "60", "--entropy-weight", "0.1"
+    options = "data.csv", "--target", "y", "--save-remedy", "r.npz", *quick, "--calibrate-by"
+    assert "column of labels" in run(*options, "x")[2]
+    assert "… of group 'a'" in run(*options, "Kind")[1]
+    assert "group 'NEW' had no" in command("predict", "r.npz", "new.csv", "--out", "out.csv")[2]
+    written = pd.read_csv("out.csv", keep_default_na=False)
+    held = written.y.between(written.interval_low, written.interval_high).groupby(written.kind)
+    assert held.mean()[["A", "NA"]].tolist() == pytest.approx([0.9, 0.9], abs=0.075)
+    assert written.interval_high.iloc[-1] == math.inf
+    remedy, rows = Remedy.load("r.npz"), frame[2000:2100]
+    assert remedy.interval(rows)[1].tolist() == pytest.approx(written.interval_high[:100].tolist())
+    assert set(remedy.calibrate(rows, rows.y).calibration.groups) == {"a", "NA"}
+
+
 def test_it_has_a_short_repr_and_a_view_for_notebooks(found):
-    advice = {"recommendation": {"lines": ["<b>One.", "Two."]}}
+    advice = {"recommendation": found["recommendation"] | {"lines": ["<b>One.", "Two."]}}
     shown = Audit(found.results | advice, found.remedy, None)
     assert repr(shown) == "Audit(regression of 'y': <b>One.)"
     view = shown._repr_html_()
     assert "<li>&lt;b&gt;One.</li>" in view
     assert (view.count("<table>"), view.count("<img")) == (2, 1)
-    assert all(f">{name}</td>" in view for name in found.candidates.index)
+    assert view.index("<table>") < view.index("<li>") < view.index("outer loss")
+    assert all(f">{name}</t" in view for name in found.candidates.index)
 
 
 def test_every_model_is_scored_on_the_held_out_labels(found):
@@ -422,7 +452,7 @@ def test_every_model_is_scored_on_the_held_out_labels(found):
 
 
 def only_linearise_passes(_, name):
-    return ("failed", "it is bad") if name == "remedy" else ("passed", "")
+    return {"faithful": ("failed", "it is bad") if name == "remedy" else ("passed", "")}
 
 
 def test_a_file_runs_only_in_the_network_that_was_audited(monkeypatch, command):
@@ -461,8 +491,8 @@ def test_the_saved_intervals_hold_new_labels(monkeypatch, tmp_path):
         assert held.mean() == pytest.approx(0.9, abs=0.045)  # three deviations
 
 
-def judged(*, shift=0.0, other=0.0, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100), seeds=0.01):
-    """y = x + noise. The remedy is off by ``shift``, and gradient boosting by ``other``."""
+def judged(*, shift=0.0, rank=0.9, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100), seeds=0.01):
+    """y = x + noise. The remedy is off by ``shift``."""
     x = torch.randn(400, generator=(generator := torch.Generator().manual_seed(0)))
     y = x + 0.3 * torch.randn(400, generator=generator)
 
@@ -472,16 +502,18 @@ def judged(*, shift=0.0, other=0.0, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100
     models = {
         "remedy": em.NormalInverseGamma(x + shift, 50.0, 50.0, 4.5),
         "reference": ensemble(*(x + seeds * i for i in range(5))),
-        "gradient boosting": ensemble(x + other, x + other),
+        "gradient boosting": ensemble(x, x),
         "constant": ensemble(0 * x, 0 * x),
     }
     labels = Labels(Task("regression"), y, [])
     candidates = {name: {"scores": labels.evaluate(q).scores} for name, q in models.items()}
-    conformal = {"level": 0.9, "coverage": sum(held) / 2, "coverage_out": 0.8, "width": 1}
+    conformal = {"level": 0.9, "coverage": sum(held) / 2, "width": 1, "parts": {}}
     conformal |= {"allowed": Range(*held), "verdict": judge(Range(*held), Range(0.85, 1))}
     candidates["remedy"]["conformal"] = conformal
-    runs = [compared("remedy", n, ratio) for n in sizes]
+    runs = [compared("remedy", n, ratio, rank=rank) for n in sizes]
     advice = Judge(labels, models, candidates, runs).recommendation({}, False)
+    assert len(advice["lines"]) <= 4
+    assert not any(". " in line for line in advice["lines"])
     return advice["model"], " ".join(advice["lines"])
 
 
@@ -498,14 +530,18 @@ def judged(*, shift=0.0, other=0.0, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100
         ({"shift": 1.0}, None, "not predict the held-out rows clearly better than a constant"),
         ({"held": (0.65, 0.75)}, None, "held 70% of the labels"),
         ({"shift": 0.3}, "remedy", "gradient boosting is clearly better"),
-        ({"other": 0.3}, "remedy", "clearly better than gradient boosting"),
-        ({"other": 0.3, "seeds": 0.08}, "remedy", "another seed could undo"),
+        ({"shift": 1.0}, None, "gradient boosting beats a constant"),
+        ({"rank": 0.29}, "remedy", "only loosely linked to the reference's (rank agreement 0.29)"),
     ],
 )
 def test_the_recommendation_follows_the_tests(changes, model, words):
     recommended, text = judged(**changes)
     assert recommended == model
     assert words in text
+
+
+def test_a_gap_that_another_seed_could_undo_is_not_told():
+    assert "boosting" not in judged(shift=0.3, seeds=0.08)[1]
 
 
 def test_groups_and_times_reach_the_split_and_the_bootstrap(run, monkeypatch):

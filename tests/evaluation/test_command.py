@@ -85,6 +85,8 @@ def test_each_familys_columns(family, text, probability, tmp_path):
         ("y,loc,scale\n1,2,3", ["--family", "nig"], "1 files of predictions, and 2 --family"),
         ("y,loc,scale\n1,2,3", ["missing.csv"], "missing.csv"),
         ("y,loc,scale\n1,2,3", ["b.csv"], "same labels"),
+        ("y,loc,scale\n1,2,3", ["--group", "site"], "no column 'site'"),
+        ("y,loc,scale,g\n1,2,3,a\n1,2,3,", ["--group", "g"], "in row 3, 'g' must be a group's"),
     ],
 )
 def test_bad_input_is_told_in_one_line(command, text, options, message):
@@ -104,6 +106,18 @@ def test_the_status_is_0_only_for_a_pass(command, rows, scale, status, verdict):
     pd.DataFrame({"y": loc + noise, "loc": loc, "scale": scale}).to_csv("a.csv")
     found, out, _ = command("evaluate", "a.csv", *NORMAL, "--json")
     assert (found, json.loads(out)["verdict"]) == (status, verdict)
+
+
+def test_a_group_that_the_mean_hides_fails(command):
+    sites, loc = np.array(["007"] * 1900 + ["NA"] * 100), 3 * torch.randn(2000).double()
+    y = loc + torch.randn(2000) * torch.tensor(np.where(sites == "NA", 2.5, 0.95))
+    pd.DataFrame({"y": y, "loc": loc, "scale": 1, "Site": sites}).to_csv("a.csv")
+    assert command("evaluate", "a.csv", *NORMAL)[0] == 0
+    status, out, _ = command("evaluate", "a.csv", *NORMAL, "--group", "site", "--json")
+    parts = json.loads(out)["models"]["a"]["parts"]
+    assert (status, list(parts)) == (1, ["group '007'", "group 'NA'"])
+    inside = (y - loc)[1900:].abs() < 1.6448536
+    assert parts["group 'NA'"]["coverage"] == pytest.approx(inside.double().mean())
 
 
 CLASSES = "y,concentration_1,concentration_2,concentration_{}\n1,3,1,4\n2,1,4,5"

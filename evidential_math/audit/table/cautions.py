@@ -11,11 +11,6 @@ def cautions(runs: list[Run], validated: bool, task: Task) -> list[str]:
     """``validated`` says whether the validation rows chose each model's epochs."""
     notes = []
     small, large = (run for run in runs if run["model"] == "reference")
-    if large["all"]["error"] >= large["all"]["baseline_error"]:
-        notes.append(
-            "On the held-out rows the reference networks do no better than a constant, so the "
-            "columns may say little about the target."
-        )
     if validated and large["epochs"] == 2 * MOST_EPOCHS:
         notes.append(
             f"The reference networks were still improving after {2 * MOST_EPOCHS} epochs: try a "
@@ -36,9 +31,9 @@ def cautions(runs: list[Run], validated: bool, task: Task) -> list[str]:
     ]
     if validated and (early := sum(epochs <= _EARLY for epochs in evidential)):
         notes.append(
-            f"{early} of the {len(evidential)} evidential runs were best on the validation rows "
-            f"within {_EARLY} epochs, so their width owes much to where training started. "
-            "--epochs shows where their loss leads."
+            f"The validation rows stopped {early} of the {len(evidential)} evidential runs within "
+            f"{_EARLY} epochs, when a band's width still owes much to where training started. "
+            "--epochs shows where the loss leads."
         )
     noise = min(large["all"]["error"], large["all"]["baseline_error"])
     if task.kind == "counts" and noise**2 > 2 * task.mean:

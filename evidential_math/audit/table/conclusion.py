@@ -7,7 +7,6 @@ from typing import Any
 from evidential_math._reporting.numbers import number
 from evidential_math.evaluation.verdicts import (
     FAITHFUL_WIDTH,
-    WIDTH_TOLERANCE,
     Range,
     Verdict,
     judge,
@@ -18,11 +17,6 @@ from evidential_math.evaluation.verdicts import (
 # Of the reference's predictions, in a band of 90%. The narrowest faithful one holds 78% if it is
 # centred, and a model that is trained once has a centre of its own.
 WELL_COVERED = Range(0.7, 1.0)
-_TOLD = {
-    "your loss": "Your loss",
-    "remedy": "The remedy, a network fitted to the reference,",
-    "linearise": "linearise, one network with three refits,",
-}
 
 Run = dict[str, Any]
 
@@ -76,66 +70,44 @@ def faithfulness(runs: Iterable[Run]) -> tuple[Verdict, str]:
 
 
 def conclude(runs: list[Run]) -> tuple[Verdict, list[str]]:
-    """Passed if some evidential model is faithful, and failed if none can be; and the findings."""
+    """Passed if some evidential model is faithful, and failed if none can be; and the findings.
+
+    The first of those is the answer, in one sentence.
+    """
     by_title: dict[str, list[Run]] = {}
     for run in sorted(runs, key=lambda run: run["n"]):
         by_title.setdefault(title(run), []).append(run)
     reference = by_title.pop("reference")
     models = {name: x for name, x in by_title.items() if len(x) == 2}  # the others diverged
-    accounts = [_account(words, models[name]) for name, words in _TOLD.items() if name in models]
     models = {name: x for name, x in models.items() if name not in ("remedy", "linearise")}
     if not models:
-        return "undecided", ["Every evidential model diverged, so none could be judged.", *accounts]
+        return "undecided", ["Every evidential model diverged, so none could be judged."]
 
     found = {name: faithfulness(x) for name, x in models.items()}
     passed, undecided = ([x for x in found if found[x][0] == v] for v in ("passed", "undecided"))
     of = f"of the {len(models)} evidential models"
     verdict: Verdict = "passed" if passed else "undecided" if undecided else "failed"
     headline = {
-        "passed": f"The uncertainty of {len(passed)} {of} is faithful on this table, with both "
-        f"{reference[0]['n']} and {reference[1]['n']} training rows: {'; '.join(passed)}. That is "
-        "one run of each, which another seed may undo.",
-        "undecided": "The data cannot tell whether evidential uncertainty is faithful on this "
-        f"table: they leave it open for {len(undecided)} {of}, and show it for none.",
-        "failed": f"None {of} is faithful on this table: at one training size or both, each band "
-        f"is more than {WIDTH_TOLERANCE:.0%} off the reference's width, or misses the reference.",
-    }
-    lines = [headline[verdict], *(f"Undecided ({x}): {found[x][1]}." for x in undecided)]
-    return verdict, lines + _findings(models, reference) + _weight(
-        runs, reference[1]["n"]
-    ) + accounts
+        "passed": f"In one run of each, {len(passed)} {of} had a faithful uncertainty: "
+        f"{'; '.join(passed)}",
+        "undecided": f"None {of} is shown to have a faithful uncertainty: the data cannot tell for "
+        f"{len(undecided)}",
+        "failed": f"None {of} has a faithful uncertainty on this table",
+    }[verdict]
+    if (own := found.get("your loss")) and own[0] != "passed":
+        headline += f"; your loss {'fails' if own[0] == 'failed' else 'is undecided'}: {own[1]}"
+    lines = [f"{headline}.", *(f"Undecided ({x}): {found[x][1]}." for x in undecided)]
+    return verdict, lines + _more_data(models, reference) + _weight(runs, reference[1]["n"])
 
 
-def _account(name: str, runs: list[Run]) -> str:
-    verdict, why = faithfulness(runs)
-    if verdict != "passed":
-        return f"{name} {'is not' if verdict == 'failed' else 'may or may not be'} faithful: {why}."
-    few, many = (f"{times(run['all']['width_ratio'])} with {run['n']}" for run in runs)
-    return f"{name} is faithful: against the reference's, its width is {few} rows, and {many}."
-
-
-def _findings(models: dict[str, list[Run]], reference: list[Run]) -> list[str]:
-    def of(quantity: str) -> dict[str, float]:
-        values = {name: x[1]["all"][quantity] for name, x in models.items()}
-        return {name: x for name, x in values.items() if not math.isnan(x)}
-
-    lines, (small, large) = [], (run["n"] for run in reference)
-    if ratios := of("width_ratio"):
-        least, most = (f(ratios, key=ratios.__getitem__) for f in (min, max))
-        lines.append(
-            f"Size: with {large} rows, their bands run from {times(ratios[least])} the "
-            f"reference's width ({least}) to {times(ratios[most])} ({most})."
-        )
-    if changes := [x for x in (_change(*x) for x in models.values()) if not math.isnan(x)]:
-        lines.append(
-            f"More data: from {small} to {large} rows, the reference's band becomes "
-            f"{times(_change(*reference))} as wide, and the evidential bands between "
-            f"{times(min(changes))} and {times(max(changes))}."
-        )
-    if ranks := of("rank_agreement"):
-        best = max(ranks, key=ranks.__getitem__)
-        lines.append(f"Order: in the best of them ({best}), {order(models[best][1])}.")
-    return lines
+def _more_data(models: dict[str, list[Run]], reference: list[Run]) -> list[str]:
+    if not (changes := [x for x in (_change(*x) for x in models.values()) if not math.isnan(x)]):
+        return []
+    return [
+        f"More data: from {reference[0]['n']} to {reference[1]['n']} rows, the reference's band "
+        f"becomes {times(_change(*reference))} as wide, and the evidential bands between "
+        f"{times(min(changes))} and {times(max(changes))}."
+    ]
 
 
 def order(run: Run) -> str:

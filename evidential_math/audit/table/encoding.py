@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from evidential_math._tables.cells import Spelling, columns_named, matched, normal_form
-from evidential_math._tables.errors import TableError
+from evidential_math._tables.errors import TableError, listed
 
 from .features import is_numeric, plain
 
@@ -84,6 +84,22 @@ class Encoder:
             features[name] = column.array
             flags.append(np.select(np.broadcast_arrays(gap, word, new, far), [1, 2, 3, 4]))
         return pd.DataFrame(features), np.stack(flags, 1)
+
+    def labelled(self, name: str) -> str:
+        """The name of a column of labels, as it is spelled here."""
+        known = [key for key, about in self.columns.items() if "levels" in about]
+        if name not in (found := matched([name], known)):
+            raise TableError(
+                f"--calibrate-by must name a column of labels that the model reads "
+                f"({listed(known) or 'it has none'}), got {name!r}: for numbers, add --categorical"
+            )
+        return found[name]
+
+    def groups(self, frame: pd.DataFrame, name: str | None) -> np.ndarray | None:
+        """Each row's label in that column, if one is named. Gaps are the group ''."""
+        if name is None:
+            return None
+        return Encoder({name: self.columns[name]}).read(frame)[0][name].fillna("").to_numpy(object)
 
     def __call__(self, features: pd.DataFrame) -> Tensor:
         """[N, features], in the columns' order. A gap or a new label is 0 in all its columns."""

@@ -21,7 +21,7 @@ def _colour(run: Run) -> str:
 def ratios(document: dict[str, Any]) -> Figure:
     runs = [run for run in document["runs"] if run["model"] != "reference"]
     names, large = list(dict.fromkeys(map(title, runs))), document["settings"]["sizes"][-1]
-    figure = Figure(figsize=(8.2, 1.3 + 0.24 * len(names)), layout="constrained")
+    figure = Figure(figsize=(8.2, 1.3 + 0.28 * len(names)), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True, sharex=True)
     for axes, (region, heading) in zip(panels, REGIONS.items(), strict=True):
         axes.axvspan(*FAITHFUL_WIDTH, color="0.88")
@@ -30,8 +30,9 @@ def ratios(document: dict[str, Any]) -> Figure:
             ratio, marker = run[region]["width_ratio"], "o"
             if not 1e-3 <= ratio <= 1e3 and not math.isnan(ratio):
                 ratio, marker = (1e3, ">") if ratio > 1 else (1e-3, "<")
-            fill = _colour(run) if run["n"] == large else "none"
-            axes.plot(ratio, names.index(title(run)), marker, color=_colour(run), mfc=fill)
+            fill, shift = (_colour(run), 0.2) if run["n"] == large else ("none", -0.2)
+            place = names.index(title(run)) + shift  # or one mark could hide the other
+            axes.plot(ratio, place, marker, color=_colour(run), mfc=fill, markersize=5)
         axes.set(xscale="log", xlabel="width / the reference's width", title=heading)
         axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
         axes.xaxis.set_major_formatter("{x:g}")

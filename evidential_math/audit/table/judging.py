@@ -68,7 +68,8 @@ def examine(
     advice = Judge(parts.labels, predictions, candidates, runs).recommendation(parts.roles, own)
     predictors["remedy"].caution = advice["failures"].get("remedy")
 
-    notes = [*parts.table.notes, *(note for x in rounds for note in _notes(x))]
+    notes = [*parts.table.notes, *candidates["remedy"]["conformal"]["cautions"]]
+    notes += [note for x in rounds for note in _notes(x)]
     document = _header(settings, [n // 4, n], own) | parts.described()
     document |= {"recommendation": advice, "candidates": candidates}
     document |= _findings(runs, document["settings"]["summary_entropy_weight"])
@@ -139,6 +140,8 @@ def _candidate(found: Round, name: str) -> dict[str, Any]:
     if name == "reference":
         evaluation = found.labels.evaluate(found.trained[name].q)
     kept = evaluation.scores if found.estimators[name].epistemic else ["error"]
+    if name == CONSTANT and found.labels.task.classes:  # its probabilities count too
+        kept = ["error", "nll"]
     return {
         "scores": {score: evaluation.scores[score] for score in kept},
         "standard_errors": {score: evaluation.standard_errors[score] for score in kept},
@@ -152,7 +155,10 @@ def _predictors(parts: SplitTable, found: Round, own_network: bool) -> Iterator[
             with torch.no_grad():
                 fix = parts.calibration_labels.calibrate(network(parts.calibration[0]))
             own = own_network and name == "linearise"
-            yield name, Remedy(network, parts.encoder, parts.task, fix, own_network=own)
+            yield (
+                name,
+                Remedy(network, parts.encoder, parts.task, fix, None, own, parts.calibrate_by),
+            )
 
 
 def _notes(found: Round) -> Iterator[str]:

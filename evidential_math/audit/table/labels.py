@@ -1,8 +1,7 @@
 """Hands rows that no model saw to `evaluate` and `calibrate`, with their units and clusters."""
 
 import math
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ import torch
 from torch import Tensor
 
 from evidential_math.evaluation import Calibration, Evaluation, calibrate, evaluate
-from evidential_math.evaluation.estimates import Estimate, mean
+from evidential_math.evaluation.estimates import Estimate
+from evidential_math.evaluation.indexing import taken
 from evidential_math.evaluation.parts import worst
-from evidential_math.evaluation.verdicts import Range, judge_coverage
+from evidential_math.evaluation.verdicts import Range, coverage_gap, judge_coverage, overall
 from evidential_math.reference import Reference
 from evidential_math.reference.distances import LEVEL
 
@@ -29,20 +29,16 @@ def alone(theta: dict[str, Tensor]) -> Reference:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """The encoded targets of rows that no model saw. Errors allow for dependence in a cluster."""
+    """The encoded targets of rows that no model saw. Errors allow for dependence in a cluster.
+
+    Attributes:
+        groups: A name for each row, if each group is to be covered on its own.
+    """
 
     task: Task
     y: Tensor
     clusters: list[np.ndarray]
-
-    @property
-    def independent(self) -> int:
-        """The number of clusters, or of rows if there are none."""
-        return len(packed(len(self.y), self.clusters)[0])
-
-    def mean(self, values: Tensor) -> Estimate:
-        positions, filled = packed(len(self.y), self.clusters)
-        return mean(values[positions[filled]].numpy(), filled.nonzero()[:, 0].numpy())
+    groups: np.ndarray | None = None
 
     def by_row(self, values: list[float]) -> list[float]:
         """A value for each of `evaluate`'s elements, put back into the order of the rows."""
@@ -62,79 +58,79 @@ class Labels:
         gap, error = found.difference("second", "first", score)
         training = np.std([found.scores[name][score] for name in members], ddof=1)
         error = math.sqrt(error**2 + 2 * training**2)
-        return Range.around(gap, error, self.independent - 1, _COMPARISONS).side() > 0
+        return Range.around(gap, error, found["rows"] - 1, _COMPARISONS).side() > 0
 
     def calibrate(self, q: Any) -> Calibration:
         """In the target's units. A cluster counts once, so the guarantee is for a new cluster."""
-        positions, filled = packed(len(self.y), self.clusters)
-        q, y = (self.task.in_target_units(x)[positions] for x in (q, self.y))
-        return calibrate(q, y, by="class", mask=filled)
+        return calibrate(**self._arranged(q=q, y=self.y), **self._parts)
 
-    def conformal(
-        self, calibration: Calibration, q: Any, outside: Tensor, units: int
-    ) -> dict[str, Any]:
-        """What the calibrated intervals or sets hold.
+    def conformal(self, fix: Calibration, q: Any, outside: Tensor, units: int) -> dict[str, Any]:
+        """What the calibrated intervals or sets hold, with their classes and groups, worst first.
 
         ``outside`` marks the region ``out``, and ``units`` counts the distinct groups or times.
         """
-        q, y = self.task.in_target_units(q), self.task.in_target_units(self.y)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of too few rows
-            if self.task.classes:
-                sets = calibration.prediction_set(q, LEVEL)
-                held, size = sets[torch.arange(len(y)), y], sets.sum(-1).double()
-            else:
-                low, high = calibration.interval(q, LEVEL)
-                held, size = (low <= y) & (y <= high), high - low
-        coverage, rows = self.mean(held), len(y)
-        if self.clusters:  # they may differ from the calibration's, so only they are evidence
-            allowed = coverage.allowed_share(units)
-        else:
-            # Of all exchangeable rows, the threshold is the one of a known rank, and the share
-            # below such an order statistic has a beta distribution (Wilks 1941). With a
-            # threshold for each class, their mean has about the same distribution.
-            own = len(calibration.nonconformity)
-            rank = min(math.ceil(round((own + 1) * LEVEL, 6)), own) + int(held.sum())
-            allowed = Range.of_share(rank / (own + rows), own + rows)
-            if self.task.classes:  # the likeliest class is in the set whatever its threshold
-                allowed = Range(allowed.low, max(allowed.high, coverage.allowed_share(rows).high))
+        options: Any = self._parts | {"calibration": fix, "classes": self.task.classes}
+        found, fringe = (
+            evaluate(**self._arranged(rows, q=q, y=self.y), **options) for rows in (None, outside)
+        )
+        share, error, rows = (
+            found.scores["coverage"],
+            found.standard_errors["coverage"],
+            len(self.y),
+        )
+        allowed = Estimate(share, np.array([error])).allowed_share(units)
+        if not self.clusters:
+            # The split is random, so the calibration's rows are evidence too. Among all rows the
+            # threshold has a known rank, and the share below it a beta distribution (Wilks 1941).
+            own = len(fix.nonconformity)
+            rank = min(math.ceil(round((own + 1) * LEVEL, 6)), own) + round(share * rows)
+            low = Range.of_share(rank / (own + rows), own + rows).low
+            allowed = Range(min(low, share), allowed.high)
+        parts = {name: found.parts[name] for name in worst(found.parts)}
+        # A part has too few rows to pass, but it has its guarantee: it counts if it falls short.
+        short = [
+            x["verdict"]
+            for x in parts.values()
+            if x["verdict"] == "failed" or x["coverage"] < LEVEL - 2 * coverage_gap(LEVEL)
+        ]
         verdict = judge_coverage(allowed.within(0, LEVEL), LEVEL, LEVEL)  # it promises no less
-        classes = self._classes(calibration, q, y) if self.task.classes else {}
-        least = worst(classes)[0] if classes else None
-        verdict = "failed" if least and classes[least]["verdict"] == "failed" else verdict
+        verdict = "failed" if math.isinf(found.scores["width"]) else overall([verdict, *short])
         return {
             "level": LEVEL,
-            "coverage": coverage.value,
-            "standard_error": max(coverage.error, math.sqrt(LEVEL * (1 - LEVEL) / rows)),
+            "coverage": share,
+            "standard_error": error,
             "allowed": allowed,
             "verdict": verdict,
-            "coverage_out": float(held[outside].double().mean()),
-            "width": float(size.mean()),
-            "too_low": verdict == "failed",
-            "classes": classes,
-            "worst_class": least,
+            "coverage_out": fringe.scores["coverage"],
+            "width": found.scores["width"],
+            "parts": parts,
+            "short": len(short),
+            "cautions": [x for x in found.cautions if x.startswith(("In the calib", "No label"))],
         }
-
-    def _classes(self, calibration: Calibration, q: Any, y: Tensor) -> dict[str, Any]:
-        """A class has too few rows to pass, but it has its guarantee, and it can fail."""
-        positions, filled = packed(len(y), self.clusters)
-        options: Any = {"by": "class", "mask": filled, "classes": self.task.classes}
-        return evaluate(q[positions], y[positions], calibration=calibration, **options).parts
 
     def evaluate(
         self, models: Any, reference: Reference | None = None, rows: Tensor | None = None
     ) -> Evaluation:
         """In the target's units, on the rows that ``rows`` marks, or on all."""
+        given = self._arranged(rows, q=models, y=self.y, reference=reference)
+        return evaluate(**given, level=LEVEL, by=None)
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        positions, _ = packed(len(self.y), self.clusters)
+        return {
+            "by": "class",
+            "groups": None if self.groups is None else self.groups[positions.numpy()],
+        }
+
+    def _arranged(self, rows: Tensor | None = None, **given: Any) -> dict[str, Any]:
+        """In the target's units, with a cluster on each line, and the ``mask`` of these rows."""
         positions, filled = packed(len(self.y), self.clusters)
-        filled = filled if rows is None else filled & rows[positions]
 
         def arranged(q: Any) -> Any:
             if isinstance(q, dict):
-                return {name: arranged(x) for name, x in q.items()}
+                return {name: arranged(x) for name, x in q.items() if x is not None}
             q = self.task.in_target_units(q)
-            if isinstance(q, Reference):
-                return replace(q, samples={part: x[:, positions] for part, x in q.samples.items()})
-            return q[positions]
+            return q[positions] if isinstance(q, Tensor) else taken(q, (positions,))
 
-        reference = reference and arranged(reference)
-        y = arranged(self.y)
-        return evaluate(arranged(models), y, reference=reference, level=LEVEL, by=None, mask=filled)
+        return arranged(given) | {"mask": filled if rows is None else filled & rows[positions]}

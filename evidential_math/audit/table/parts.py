@@ -17,6 +17,7 @@ class SplitTable:
     """``roles`` names the columns of the groups and of the time, if the user gave any.
 
     Attributes:
+        calibrate_by: The column whose labels each get thresholds of their own, if any.
         training, validation, calibration, held_out: Each part's inputs and targets.
         labels: The held-out targets, with their clusters.
         outside: Which held-out rows lie at the table's fringe.
@@ -29,6 +30,7 @@ class SplitTable:
         roles: dict[str, str],
         most_training: int,
         seed: int,
+        calibrate_by: str | None = None,
     ) -> None:
         kind, self._reason = choose(table.target, task)
         self.table, self.roles = table, roles
@@ -39,7 +41,9 @@ class SplitTable:
             (self.encoder(table.features.iloc[part]), self.task.encode(table.target.iloc[part]))
             for part in rows
         )
-        self.labels = Labels(self.task, self.held_out[1], self.clusters(rows.held_out))
+        self.calibrate_by = calibrate_by and self.encoder.labelled(calibrate_by)
+        together = self.clusters(rows.held_out)
+        self.labels = Labels(self.task, self.held_out[1], together, self._groups(rows.held_out))
         self.outside = remote(self.held_out[0], self.training[0])
 
     def clusters(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -49,7 +53,10 @@ class SplitTable:
     def calibration_labels(self) -> Labels:
         """Groups count once. Blocks of time do not, since along time nothing is guaranteed."""
         together = clusters(self.rows.calibration, self.table.groups, None)
-        return Labels(self.task, self.calibration[1], together)
+        return Labels(self.task, self.calibration[1], together, self._groups(self.rows.calibration))
+
+    def _groups(self, rows: np.ndarray) -> np.ndarray | None:
+        return self.encoder.groups(self.table.features.iloc[rows], self.calibrate_by)
 
     @property
     def held_out_units(self) -> int:
@@ -68,6 +75,7 @@ class SplitTable:
             "task_reason": self._reason,
             "classes": self.task.classes,
             "split": self.roles,
+            "calibrate_by": self.calibrate_by,
             "rows": counts | {"complete": total, "unused": total - sum(counts.values())},
             "columns": {
                 name: "numeric" if is_numeric(x) else "categorical"

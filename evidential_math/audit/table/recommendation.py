@@ -1,15 +1,11 @@
 """Says what to deploy, what its intervals hold, and what not to trust it for."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from evidential_math.evaluation.verdicts import (
-    WELL_RANKED,
-    WIDTH_TOLERANCE,
-    Verdict,
-    coverage_gap,
-    judge,
-)
+from evidential_math.evaluation.batches import part_name
+from evidential_math.evaluation.verdicts import WELL_RANKED, Verdict, coverage_gap, judge
 from evidential_math.reference.distances import LEVEL
 
 from .conclusion import Run, faithfulness, order, shortfall, weakest
@@ -17,10 +13,11 @@ from .labels import Labels
 
 BOOSTING, CONSTANT = "gradient boosting", "constant"
 NAMES = {
-    "remedy": "the remedy (a network fitted to the bootstrap ensemble)",
-    "linearise": "linearise (one network, with its uncertainty scaled to three refits)",
+    "remedy": "the remedy (a network fitted to a bootstrap ensemble)",
+    "linearise": "linearise (one network, with its uncertainty scaled to refits)",
 }
 _ADVICE = {"failed": "Do not deploy", "undecided": "It is open whether to deploy"}
+_USELESS = "it does not predict the held-out rows clearly better than a constant"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,50 +34,55 @@ class Judge:
     candidates: dict[str, dict[str, Any]]
     runs: list[Run]
 
-    def examine(self, name: str) -> tuple[Verdict, str]:
-        """Whether a deployable model passes its tests, and the words of the one that decides."""
+    def examine(self, name: str) -> dict[str, tuple[Verdict, str]]:
+        """A deployable model's verdict in each test, with the words for one that is not passed."""
         runs = [run for run in self.runs if run["model"] == name]
         if "conformal" not in self.candidates.get(name, {}) or len(runs) < 2:
-            return "failed", "it could not be fitted"
-        if not self._lower(name, CONSTANT, "nll" if self.labels.task.classes else "error"):
-            return "failed", "it does not predict the held-out rows clearly better than a constant"
+            return {"fitted": ("failed", "it could not be fitted")}
+        useful = self._lower(name, CONSTANT, "nll" if self.labels.task.classes else "error")
         found = self.candidates[name]["conformal"]
         # It fails if it is clearly under its level, and passes if it is clearly near it.
-        under = found["verdict"] == "failed" and found["allowed"].high < LEVEL
-        needed = LEVEL if under else LEVEL - coverage_gap(LEVEL)
-        holds = (
-            f"its calibrated {found['level']:.0%} {self._kind} held {found['coverage']:.0%} of the "
-            f"labels ({shortfall(found['allowed'], needed)}){_worst_class(found)}"
-        )
-        return weakest([faithfulness(runs), (found["verdict"], holds)])
+        needed = LEVEL if found["allowed"].high < LEVEL else LEVEL - coverage_gap(LEVEL)
+        return {
+            "constant": ("passed" if useful else "failed", _USELESS),
+            "coverage": (found["verdict"], self._holds(name, shortfall(found["allowed"], needed))),
+            "faithful": faithfulness(runs),
+        }
 
     def recommendation(self, split: dict[str, str], own_network: bool) -> dict[str, Any]:
-        """``split`` names the columns of the groups and of the time, if there are any."""
-        found = {name: self.examine(name) for name in NAMES}
+        """In four sentences at most. ``split`` names the columns of the groups and of the time."""
+        tests = {name: self.examine(name) for name in NAMES}
+        found = {name: weakest(list(x.values())) for name, x in tests.items()}
         verdicts = {name: verdict for name, (verdict, _) in found.items()}
         failures = {name: why for name, (verdict, why) in found.items() if verdict != "passed"}
         passed = [name for name in NAMES if name not in failures]
         if len(passed) == 2 and self._lower(passed[1], passed[0], "nll"):
             passed.reverse()
-        if passed:
-            best = passed[0]
-            lines = [self._deploy(best, own_network), self._holds(best), self._limits(best, split)]
-        elif "undecided" in verdicts.values():
+        if best := passed[0] if passed else None:
+            keep = "--save-recommended keeps it for evidential predict"
+            if own_network and best == "linearise":
+                keep = "it runs in your network, so read its file with em.load(path, model)"
+            allowed = f"the data allow {self.candidates[best]['conformal']['allowed']:.0%}"
             lines = [
-                "The data cannot tell what to deploy for its uncertainty. More rows or more "
-                "--members narrow the ranges, and --save-remedy keeps the remedy as it is."
+                f"Deploy {NAMES[best]}: {keep}.",
+                f"I{self._holds(best, allowed)[1:]}.",
+                self._limits(best, split),
             ]
         else:
-            lines = ["Deploy none of these for its uncertainty: each failed a test on this table."]
-        lines += [f"{_ADVICE[verdicts[x]]} {NAMES[x]}: {why}." for x, why in failures.items()]
-        lines.append(self._yardstick(passed[0] if passed else "reference"))
-        if not passed and self._lower(BOOSTING, CONSTANT, "error"):
-            lines.append(
-                f"For {self._kind} that hold y, pass any model's predictions to em.calibrate. They "
-                "say nothing of what more data would change."
-            )
-        model = passed[0] if passed else None
-        return {"model": model, "lines": lines, "failures": failures, "verdicts": verdicts}
+            lines = [
+                "The data cannot tell what to deploy for its uncertainty: more rows or --members "
+                "may decide, and --save-remedy keeps the remedy as it is."
+                if "undecided" in verdicts.values()
+                else "Deploy none of these for its uncertainty: each failed a test on this table.",
+                *(f"{_ADVICE[verdicts[x]]} {NAMES[x]}: {why}." for x, why in failures.items()),
+            ]
+        return {
+            "model": best,
+            "lines": lines + self._prediction(best),
+            "failures": failures,
+            "verdicts": verdicts,
+            "tests": {name: {test: x[test][0] for test in x} for name, x in tests.items()},
+        }
 
     @property
     def _kind(self) -> str:
@@ -90,60 +92,41 @@ class Judge:
         ensemble = self.models.get("deep ensemble", self.models["reference"])
         return self.labels.clearly_lower(self.models[first], self.models[second], score, ensemble)
 
-    def _deploy(self, name: str, own_network: bool) -> str:
-        keep = "--save-recommended keeps it for evidential predict."
-        if own_network and name == "linearise":
-            keep = "It runs in your network: once saved, read it with em.load(path, model)."
-        return (
-            f"Deploy {NAMES[name]}: it predicts clearly better than a constant, and its epistemic "
-            f"band is within {WIDTH_TOLERANCE:.0%} of the reference's at both sizes. {keep}"
-        )
-
-    def _holds(self, name: str) -> str:
+    def _holds(self, name: str, allowed: str) -> str:
         found = self.candidates[name]["conformal"]
-        size = "classes" if self.labels.task.classes else "wide"
+        text = f"its calibrated {LEVEL:.0%} {self._kind} held {found['coverage']:.0%} of the labels"
+        text += ", and some are unbounded" * math.isinf(found["width"])
+        if not found["parts"]:
+            return f"{text} ({allowed})"
+        worst, part = next(iter(found["parts"].items()))
         return (
-            f"Its calibrated {found['level']:.0%} {self._kind} held {found['coverage']:.0%} of "
-            f"the held-out labels (the data allow {found['allowed']:.0%}), and "
-            f"{found['coverage_out']:.0%} at the table's fringe{_worst_class(found)}. They are "
-            f"{found['width']:.3g} {size} on average."
+            f"{text} ({allowed}), {'but only' if found['short'] else 'and at worst'} "
+            f"{part['coverage']:.0%} of {worst} ({part['allowed_coverage']:.0%})"
         )
 
     def _limits(self, name: str, split: dict[str, str]) -> str:
-        text = "Do not trust it on rows unlike this table's, or to show a bias of all networks."
-        if "time" in split:
-            text += f" Its coverage lasts only if the data drift no more along {split['time']!r}."
+        drift = f", after a further drift along {split['time']!r}" if "time" in split else ""
+        text = f"Do not trust it on rows unlike this table's{drift}, or to show a bias"
         run = next(x for x in reversed(self.runs) if x["model"] == name)
         if judge(run["allowed"]["rank_agreement"], WELL_RANKED) != "passed":
-            text += f" Compare rows with care: {order(run)}."
-        if not split:
-            text += (
-                " If rows belong together in a way that the split misses, use --group or --time."
+            return f"{text}; and compare rows with care: {order(run)}."
+        return f"{text} that all networks share."
+
+    def _prediction(self, name: str | None) -> list[str]:
+        """What is to be said of the prediction alone, if anything."""
+        clauses = []
+        if name and self.labels.task.classes:
+            parts = self.candidates[name]["conformal"]["parts"]
+            classes = (part_name(label=x) for x in self.labels.task.classes)
+            error, worst = max((parts[x]["error"], x) for x in classes if x in parts)
+            if error > 0.5:
+                clauses.append(
+                    f"its likeliest class misses {error:.0%} of {worst}, so use its sets"
+                )
+        if self._lower(BOOSTING, name or CONSTANT, "error"):
+            clauses.append(
+                "gradient boosting is clearly better"
+                if name
+                else f"gradient boosting beats a constant, and em.calibrate gives it {self._kind}"
             )
-        return text
-
-    def _yardstick(self, name: str) -> str:
-        ours, boosting, constant = (
-            f"{self.candidates[x]['scores']['error']:.3g}" for x in (name, BOOSTING, CONSTANT)
-        )
-        verdict = "The gap to boosting is one that other rows or another seed could undo."
-        if self._lower(BOOSTING, name, "error"):
-            verdict = "For the prediction alone, gradient boosting is clearly better."
-        elif self._lower(name, BOOSTING, "error"):
-            verdict = "That is clearly better than gradient boosting with its defaults."
-        whose = "The bootstrap ensemble's" if name == "reference" else "The recommended model's"
-        score = "error rate" if self.labels.task.classes else "RMSE"
-        return (
-            f"{whose} {score} is {ours}, against {boosting} for gradient boosting and {constant} "
-            f"for a constant. {verdict}"
-        )
-
-
-def _worst_class(conformal: dict[str, Any]) -> str:
-    if not (name := conformal.get("worst_class")):
-        return ""
-    part = conformal["classes"][name]
-    return (
-        f"; the least was {part['coverage']:.0%}, of the {part['rows']} of {name} (the data allow "
-        f"{part['allowed_coverage']:.0%}){', which fails' * (part['verdict'] == 'failed')}"
-    )
+        return [f"For the prediction alone, {'; '.join(clauses)}."] * bool(clauses)

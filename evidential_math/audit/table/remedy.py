@@ -33,11 +33,13 @@ class Remedy(Predictor):
     Attributes:
         network: The `Distilled` or `Linearised`, for encoded rows.
         caution: The test that it failed in its audit, if any.
+        calibrate_by: The column that gives each row's group, where ``groups`` is not passed.
         own_network: Whether it runs in the ``model`` that `audit` was given. None if it comes from
             release 0.1, and may do so.
     """
 
     network: Predictor
+    calibrate_by: str | None = None
     _kind = "table"
 
     def __init__(
@@ -48,10 +50,12 @@ class Remedy(Predictor):
         calibration: Calibration | None = None,
         caution: str | None = None,
         own_network: bool | None = False,
+        calibrate_by: str | None = None,
     ) -> None:
         super().__init__(None)
         self.network, self._encoder, self._task = network, encoder, task
         self.calibration, self.caution, self.own_network = calibration, caution, own_network
+        self.calibrate_by = calibrate_by
 
     @property
     def columns(self) -> list[str]:
@@ -87,12 +91,17 @@ class Remedy(Predictor):
         frame = as_frame(rows)
         features, flags = self._encoder.read(frame)
         q: Any = self._predict(features)
-        found = (self._classes if self.classes else self._numbers)(q, level, groups)
+        found = (self._classes if self.classes else self._numbers)(
+            q, level, self._groups(frame, groups)
+        )
         found["flags"] = words = np.full(len(frame), "", object)
         for row, column in np.argwhere(flags):
             flag = f"{FLAGS[flags[row, column] - 1]}: {self.columns[column]}"
             words[row] += f"; {flag}" if words[row] else flag
         return pd.DataFrame({name: np.asarray(x) for name, x in found.items()}, frame.index)
+
+    def _groups(self, x: Any, groups: Any) -> Any:
+        return self._encoder.groups(as_frame(x), self.calibrate_by) if groups is None else groups
 
     def _labels(self, y: Any) -> Any:
         return pd.Index(self.classes).get_indexer(labels(pd.Series(y))) if self.classes else y
@@ -103,6 +112,7 @@ class Remedy(Predictor):
             "columns": self._encoder.columns,
             "task": asdict(self._task),
             "caution": self.caution,
+            "calibrate_by": self.calibrate_by,
             "own_network": self.own_network,
         }
         return about | {"network": self.network._kind, "table": table}, tensors
@@ -115,6 +125,7 @@ class Remedy(Predictor):
             table, kind = archive.about["table"], class_of(archive.about["network"])
             encoder, task = Encoder(table["columns"]), Task(**table["task"])
             caution, own = table["caution"], table["own_network"]
+            by = (by := table.get("calibrate_by")) and encoder.labelled(by)
         network = None  # `distil` always has its own
         if kind is Linearised:
             if model is None and own is None:
@@ -122,7 +133,7 @@ class Remedy(Predictor):
             with torch.random.fork_rng([]):
                 make = required(archive, model) if own else model or perceptron
                 network = Networks(make, encoder.features, task).first_order()
-        return cls(kind._restored(archive, network), encoder, task, None, caution, own)
+        return cls(kind._restored(archive, network), encoder, task, None, caution, own, by)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_model" in state:  # saved whole by release 0.1, when this was no module

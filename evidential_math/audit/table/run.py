@@ -38,6 +38,7 @@ def audit(
     group: str | None = None,
     time: str | None = None,
     date_format: str | None = None,
+    calibrate_by: str | None = None,
 ) -> Audit:
     """Ask what to deploy on a table, and whether evidential uncertainty is faithful on it.
 
@@ -74,6 +75,8 @@ def audit(
         time: A column of numbers or dates. The latest rows are held out, and blocks of
             consecutive rows are resampled together.
         date_format: That column's, as for `datetime.strptime`, if its dates leave it open.
+        calibrate_by: A column of labels, such as sites. The intervals or sets then hold their level
+            in each, as they do in each class.
 
     Raises:
         TableError: If the table cannot be used. That is found before anything is trained.
@@ -86,9 +89,8 @@ def audit(
     settings = _settings(entropy_weights, members, epochs, learning_rate, seed, device)
     table = clean(data, target, categorical, ignore, group, time, date_format)
     roles = {role: str(x) for role, x in (("group", group), ("time", time)) if x is not None}
-    parts = SplitTable(
-        table, task, roles, require_size("max_rows", max_rows, FEWEST_ROWS), settings.seed
-    )
+    most = require_size("max_rows", max_rows, FEWEST_ROWS)
+    parts = SplitTable(table, task, roles, most, settings.seed, calibrate_by)
     networks = Networks(model or perceptron, parts.training[0].shape[1], parts.task)
     _try_out(networks, loss, *parts.validation)
     return examine(parts, networks, loss, settings, progress)
