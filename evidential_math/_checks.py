@@ -1,8 +1,8 @@
 """Checks of tensors' values, with errors that name the argument and the offending value."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -22,9 +22,26 @@ class _Check(NamedTuple):
     explain: Callable[[], None]
 
 
-_postponed: ContextVar[tuple[torch.device, list[_Check]] | None] = ContextVar(
-    "checks", default=None
-)
+class _Postponed:
+    """The checks of a ``with`` block on one device. Its end reads all their results in one copy."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.checks: list[_Check] = []
+
+    def __enter__(self) -> None:
+        self._token = _postponed.set(self)
+
+    def __exit__(self, error: object, *_: object) -> None:
+        _postponed.reset(self._token)
+        if self.checks and error is None:
+            ends = torch.stack([x for check in self.checks for x in check[:2]]).tolist()
+            for check, smallest, largest in zip(self.checks, ends[::2], ends[1::2], strict=True):
+                if not (check.low < smallest and largest < check.high):
+                    check.explain()
+
+
+_postponed: ContextVar[_Postponed | None] = ContextVar("checks", default=None)
 _AT_ONCE = nullcontext()
 
 
@@ -43,29 +60,14 @@ def together(like: Tensor) -> AbstractContextManager[None]:
     """Makes the checks of a ``with`` block at its end, so that they wait for the device once."""
     if like.is_cpu or not readable(like) or in_torch_func():
         return _AT_ONCE
-    return _AT_ONCE if _postponed.get() else _postponing(like.device)
-
-
-@contextmanager
-def _postponing(device: torch.device) -> Iterator[None]:
-    checks: list[_Check] = []
-    token = _postponed.set((device, checks))
-    try:
-        yield
-    finally:
-        _postponed.reset(token)
-    if checks:
-        ends = torch.stack([x for check in checks for x in check[:2]]).view(-1, 2).tolist()
-        for check, (smallest, largest) in zip(checks, ends, strict=True):
-            if not (check.low < smallest and largest < check.high):
-                check.explain()
+    return _AT_ONCE if _postponed.get() else _Postponed(like.device)
 
 
 def _decide(check: _Check) -> None:
     """Make a check now, or leave it to the enclosing `together`."""
     postponed = _postponed.get()
-    if postponed and postponed[0] == check.smallest.device:
-        postponed[1].append(check)
+    if postponed and postponed.device == check.smallest.device:
+        postponed.checks.append(check)
     elif not (check.low < check.smallest.item() and check.largest.item() < check.high):
         check.explain()
 

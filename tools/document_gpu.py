@@ -1,18 +1,26 @@
-"""Rewrites the table of docs/gpu.md, by compiling the kernels for an H100. It needs no GPU."""
+"""Rewrites the GPU's table in the manual, by compiling the kernels for an H100. It needs no GPU."""
 
 from pages import fill, markdown
 from without_gpu.kernels import CASES, costs
 
+# None computes in float64, of whose slower instructions the estimate knows nothing.
+SHOWN = {
+    "NIG inner": "NIG, inner loss",
+    "head, Amini2020": "NIG head, `Amini2020`",
+    "head, Amini2020, channels first": "the same, channels first",
+    "Dirichlet outer + entropy, K = 10": "Dirichlet, outer loss with entropy, K = 10",
+    "Dirichlet outer + entropy, K = 1000": "the same, K = 1000",
+    "head, Sensoy2018, K = 10": "Dirichlet head, `Sensoy2018`, K = 10",
+}
 
-def kernels(name: str) -> str:
+
+def kernels() -> str:
     rows = []
-    for title, case in CASES.items():
-        cost = costs(90, case)
-        # The model knows nothing of float64's slower instructions.
-        estimate = "" if cost["float64"] else f"{cost['estimate']:.1f}"
-        rows.append([title, cost["registers"], cost["stack_bytes"], estimate])
-    return markdown(["Kernel", "Registers", "Bytes spilled", "Estimated time / floor"], rows)
+    for name, title in SHOWN.items():
+        cost = costs(90, CASES[name])
+        rows.append([title, *(f"{cost[key]:.1f}" for key in ("moved", "issued", "estimate"))])
+    return markdown(["Kernel", "Memory", "Instructions", "Estimated time / floor"], rows)
 
 
 if __name__ == "__main__":
-    fill("gpu.md", kernels)
+    fill("stacks.md", {"kernels": kernels()})

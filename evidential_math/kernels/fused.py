@@ -21,7 +21,6 @@ from .planes import FEWEST_ON_CPU, Planes
 from .program import Program
 
 _MODULES = {"llvm": ".llvm.kernel", "triton": ".triton.kernel"}
-_READS_PLANES = ("llvm",)
 
 
 @functools.cache
@@ -74,7 +73,7 @@ def _planes(
     planes = Planes.of(shape, arrangement.strides, reorder=total)
     if planes is None or (backend == "llvm" and planes.inner < FEWEST_ON_CPU):
         return None
-    return planes if backend in _READS_PLANES and planes.number * channels > 1 else None
+    return planes if planes.number * channels > 1 else None
 
 
 class Call:

@@ -2,11 +2,13 @@
 
 It knows the instructions that our kernels compile to, from NVIDIA's "Parallel Thread Execution
 ISA", and raises on any other, and on an access that is misaligned or outside the launch's tensors.
+Its threads run in step, so it also raises where two share a tile's value with no barrier between.
 """
 
 import ctypes
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from torch import Tensor
 
 from .compiler import Launch
 
-_STATEMENT = re.compile(r"(\$L\w+):|(?:@(!?)(%p\d+)\s+)?([a-z][\w.:]*)\s*([^;]*);")
+_STATEMENT = re.compile(r"(\$L\w+):|(?:@(!?)(%\w+)\s+)?([a-z][\w.:]*)\s*([^;]*);")
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s]+")
 _KINDS = {"f": "float", "s": "int", "u": "uint", "b": "uint"}
-_WARP, _SHARED_BYTES = 32, 1 << 12
+_DECLARED = re.compile(r"^\s*\.shared .* (\w+)\[(\d+)\];", re.M)
+_WARP, SECTOR = 32, 32
+_NOBODY, _SEVERAL = -1, -2
 _PLAIN = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "abs": np.abs},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "neg": np.negative},
@@ -25,8 +29,17 @@ _PLAIN = {
 }
 
 
-def execute(launch: Launch) -> dict[str, set[int]]:
-    """Run a launch. Returns the blocks that ran each instruction, by its full name."""
+@dataclass
+class Trace:
+    """What a launch did. A warp's access to global memory moves whole sectors of 32 bytes."""
+
+    ran: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by these blocks
+    most_sectors: int = 0  # in one access of a warp
+    read: set[tuple[int, int]] = field(default_factory=set)  # each block's sectors
+    written: int = 0  # sectors, as often as a warp wrote to them
+
+
+def execute(launch: Launch) -> Trace:
     with np.errstate(all="ignore"):
         return _Machine(launch).run()
 
@@ -59,8 +72,15 @@ class _Machine:
         block, thread = np.divmod(self._index.astype(np.uint64), self._threads)
         self._registers = {"%tid.x": thread, "%ctaid.x": block, "global_smem": 0 * block}
         self._registers["%nctaid.x"] = np.full_like(block, launch.blocks)
-        self._shared = np.zeros(launch.blocks * _SHARED_BYTES, np.uint8)
-        self._shared_start = block.astype(np.int64) * _SHARED_BYTES
+        self._trace = Trace()
+
+        self._tritons = size = -(-launch.kernel.metadata.shared // 16) * 16
+        for name, length in _DECLARED.findall(launch.kernel.asm["ptx"]):
+            self._registers[name] = np.full_like(block, size)
+            size += int(length)
+        self._shared = np.full((launch.blocks, size), 0xFF, np.uint8)  # NaN until it is written
+        # The threads that read and that wrote each byte since the last barrier.
+        self._readers, self._writers = np.full((2, launch.blocks, size), _NOBODY)
         self._parameters = [x.data_ptr() if isinstance(x, Tensor) else x for x in launch.arguments]
         storages = [x.untyped_storage() for x in launch.arguments if isinstance(x, Tensor)]
         self._memory = {
@@ -85,9 +105,9 @@ class _Machine:
                 parts = re.split(r"\.|::", name)
                 self._code.append((negated, guard, parts, _OPERAND.findall(operands)))
 
-    def run(self) -> dict[str, set[int]]:
+    def run(self) -> Trace:
         """The threads that are furthest behind take each step, so all meet again after a branch."""
-        places, ran = np.zeros_like(self._index), defaultdict(set)
+        places, ran = np.zeros_like(self._index), self._trace.ran
         while (place := places.min()) < len(self._code):
             negated, guard, parts, operands = self._code[place]
             self._active = places == place
@@ -96,6 +116,8 @@ class _Machine:
             if parts[0] in ("bar", "shfl"):
                 blocks = self._active.reshape(-1, self._threads)
                 assert (blocks.any(1) == blocks.all(1)).all(), "a block diverged at a barrier"
+                if parts[:2] == ["bar", "sync"]:
+                    self._readers[blocks[:, 0]] = self._writers[blocks[:, 0]] = _NOBODY
             if guard:
                 self._active &= (self._registers[guard] != 0) != bool(negated)
             if parts[0] in ("bra", "ret"):
@@ -108,7 +130,7 @@ class _Machine:
                     self._write(name, half.astype(np.uint32))
             elif parts[0] != "bar":
                 self._write(operands[0], self._compute(parts, operands[1:]))
-        return ran
+        return self._trace
 
     @staticmethod
     def _listed(operand: str) -> list[str]:
@@ -144,11 +166,15 @@ class _Machine:
             return
         data = np.stack([self._read(x, parts[-1]) for x in self._listed(names)], 1)
         octets = data.view(np.uint8)
+        size, missing = octets.shape[1], self._active.copy()
+        address = self._read(base, "s32" if parts[1] == "shared" else "s64") + int(*offset or [0])
         if parts[1] == "shared":
-            address, memory = self._read(base, "s32") + self._shared_start, {0: self._shared}
+            self._share(address, size, loads)
+            address = address + self._index // self._threads * self._shared.shape[1]
+            memory = {0: self._shared.reshape(-1)}
         else:
-            address, memory = self._read(base, "s64"), self._memory
-        address, size, missing = address + int(*offset or [0]), octets.shape[1], self._active.copy()
+            self._count_sectors(address, loads)
+            memory = self._memory
         for start, array in memory.items():
             at = address - start
             inside = missing & (at >= 0) & (at + size <= len(array)) & (address % size == 0)
@@ -160,6 +186,32 @@ class _Machine:
         assert not missing.any(), f"an illegal address in {'.'.join(parts)}"
         for i, name in enumerate(self._listed(names) if loads else ()):
             self._write(name, data[:, i].copy())
+
+    def _count_sectors(self, address: Any, loads: bool) -> None:
+        """An access is aligned, so each thread's lies in one sector."""
+        pairs = np.stack([self._index // _WARP, address // SECTOR])[:, self._active]
+        warps, sectors = np.unique(pairs, axis=1)
+        trace = self._trace
+        trace.most_sectors = max(trace.most_sectors, int(np.bincount(warps).max(initial=0)))
+        if loads:
+            blocks = warps * _WARP // self._threads
+            trace.read.update(zip(blocks.tolist(), sectors.tolist(), strict=True))
+        else:
+            trace.written += len(sectors)
+
+    def _share(self, address: Any, size: int, loads: bool) -> None:
+        """Check an access to shared memory: its bounds and, beyond Triton's own part, its order."""
+        inside = (address >= 0) & (address + size <= self._shared.shape[1])
+        assert inside[self._active].all(), "an illegal address in shared memory"
+        threads = self._index[self._active & (address >= self._tritons)]
+        at = threads // self._threads, address[threads]
+        for users in (self._writers,) if loads else (self._writers, self._readers):
+            assert ((users[at] == _NOBODY) | (users[at] == threads)).all(), "a race in a tile"
+        users = self._readers if loads else self._writers
+        users[at] = np.where((users[at] == _NOBODY) | (users[at] == threads), threads, _SEVERAL)
+        together = users[at] != threads
+        assert loads or not together.any(), "a race in a tile"
+        users[at[0][together], at[1][together]] = _SEVERAL
 
     def _compute(self, parts: list[str], operands: list[str]) -> Any:
         name, kind = parts[0], parts[-1]

@@ -58,7 +58,7 @@ def _ordinary_path(text: str, trips: int) -> tuple[int, int]:
     runs, loops, unrolled = [1] * len(code), set(), 1
     for end, start in ((i, j) for i, j in jumps.items() if j < i and code[i][0]):
         # A class is one load. A loop with several was unrolled, and the next takes what it leaves.
-        loads = max(1, sum(text.startswith("LDG") for _, text in code[start:end]))
+        loads = max(1, sum(text.startswith(("LDG", "LDS")) for _, text in code[start:end]))
         remainder = unrolled > 1 and loads == 1
         runs[start : end + 1] = [trips % unrolled if remainder else trips // loads] * (
             end + 1 - start

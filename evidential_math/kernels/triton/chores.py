@@ -14,10 +14,10 @@ _LABELS_IN_A_BLOCK = 1 << 16
 
 
 @functools.cache
-def _scaling(count: int) -> Function:
+def _scaling(factor: torch.dtype, *arrays: torch.dtype) -> Function:
     """After ``loss.backward()`` the factor is 1, and the kernel ends without reading an array."""
     parameters, body = ["factor"], ["f = tl.load(factor)", "if f != 1:"]
-    for i in range(count):
+    for i in range(len(arrays)):
         parameters += f"x{i}", f"size{i}: tl.int64"
         body += (
             f"    start{i} = tl.program_id(0).to(tl.int64) * {_STEP}",
@@ -31,12 +31,17 @@ def _scaling(count: int) -> Function:
 
 
 def scale(arrays: Sequence[Tensor], factor: Tensor) -> None:
-    blocks = min(blocks_for(max(x.numel() for x in arrays), _STEP), _MOST_BLOCKS)
-    _scaling(len(arrays)).launch(blocks, factor, *(a for x in arrays for a in (x, x.numel())))
+    arguments: list[Tensor | int] = [factor]
+    dtypes, most = [factor.dtype], 0
+    for x in arrays:
+        arguments += x, (size := x.numel())
+        dtypes.append(x.dtype)
+        most = max(most, size)
+    _scaling(*dtypes).launch(min(blocks_for(most, _STEP), _MOST_BLOCKS), *arguments)
 
 
 @functools.cache
-def _counting() -> Function:
+def _counting(out: torch.dtype, labels: torch.dtype) -> Function:
     """Each block stores how many of its labels count; a single block stores the reciprocal."""
     parameters = "out", "labels", "stride: tl.int64", "size: tl.int64", "ignored: tl.int64"
     body = (
@@ -55,7 +60,8 @@ def _counting() -> Function:
 
 
 def share(labels: Tensor, ignored: int, dtype: torch.dtype) -> Tensor:
-    flat, blocks = labels.reshape(-1), blocks_for(labels.numel(), _LABELS_IN_A_BLOCK)
-    out = labels.new_empty(blocks, dtype=dtype)
-    _counting().launch(blocks, out, flat, flat.stride(0), len(flat), ignored)
-    return out.view(()) if blocks == 1 else out.sum().reciprocal()
+    flat, size = labels if labels.dim() == 1 else labels.reshape(-1), labels.numel()
+    blocks = blocks_for(size, _LABELS_IN_A_BLOCK)
+    out = labels.new_empty(size=(blocks,) if blocks > 1 else (), dtype=dtype)
+    _counting(dtype, labels.dtype).launch(blocks, out, flat, flat.stride(0), size, ignored)
+    return out.sum().reciprocal() if blocks > 1 else out

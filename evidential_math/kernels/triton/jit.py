@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
+from triton.runtime import driver
 
 WARP = 32
 _REGISTERS = 1 << 16  # that a block may have
@@ -25,7 +25,9 @@ class Function:
 
     By default Triton compiles again when an integer becomes 1 or a multiple of 16, when it
     outgrows 32 bits, and when a pointer's alignment changes. Here integers are declared as
-    ``"name: tl.int64"``, and only the parameters in ``aligned`` are specialised.
+    ``"name: tl.int64"``, and only the pointers in ``aligned`` are specialised: they must be the
+    start of an allocation. Every launch must bring the same dtypes, so that one compilation serves
+    a device and no launch has to search for it.
     """
 
     def __init__(
@@ -43,28 +45,27 @@ class Function:
         exec(compile(text, name, "exec"), scope)
         general = [x.split(":")[0] for x in parameters if x not in aligned]
         self._function = triton.jit(scope["kernel"], do_not_specialize=general)
-        self._aligned = [parameters.index(name) for name in aligned]
-        self._compiled: dict[tuple[object, ...], Any] = {}
+        self._compiled: dict[int, Any] = {}  # by the device's index
         # As on the CPU, only `multiply_add` may fuse.
         self._options = {"num_warps": threads // WARP, "enable_fp_fusion": False}
         if compiles_to_ptx():  # or the assembler may spill a few registers to fit more blocks
             self._options["maxnreg"] = min(255, _REGISTERS // threads)
 
-    def launch(self, blocks: int, first: Tensor, *others: Tensor | int) -> None:
-        arguments = first, *others
-        # All that Triton compiles anew for. Its own search costs as much as the launch.
-        dtypes = [x.dtype for x in arguments if type(x) is not int]  # type: ignore[union-attr]
-        offsets = [arguments[i].data_ptr() % 16 for i in self._aligned]  # type: ignore[union-attr]
-        key = first.get_device(), *dtypes, *offsets
-        with torch.cuda.device_of(first):  # Triton launches on the current device
-            if compiled := self._compiled.get(key):
-                compiled[blocks, 1, 1](*arguments)
-                return
+    def launch(self, blocks: int, *arguments: Any) -> None:
+        """The first argument is a tensor, which decides the device."""
+        device = arguments[0].get_device()
+        if (kernel := self._compiled.get(device)) is None:
             # The interpreter computes with NumPy, which would warn about branches not taken.
-            with np.errstate(all="ignore"):
-                compiled = self._function[(blocks,)](*arguments, **self._options)
-        if compiles_to_ptx():
-            self._compiled[key] = compiled
+            with torch.cuda.device_of(arguments[0]), np.errstate(all="ignore"):
+                kernel = self._function[(blocks,)](*arguments, **self._options)
+            if compiles_to_ptx():
+                self._compiled[device] = kernel
+        elif device != (active := driver.active).get_current_device():
+            with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device
+                kernel[blocks, 1, 1](*arguments)
+        else:  # what that call comes to, without the hooks of Triton's profiler and their metadata
+            stream, sizes = active.get_current_stream(device), kernel.packed_metadata
+            kernel.run(blocks, 1, 1, stream, kernel.function, sizes, None, None, None, *arguments)
 
 
 def blocks_for(items: int, in_a_block: int) -> int:

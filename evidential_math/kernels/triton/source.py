@@ -11,12 +11,12 @@ head or a logarithm's special case starts again with the general form.
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-import torch
-
 from ..graph import REDUCTIONS, Graph, Node, Signature, ancestors
+from . import tiles
+from .tiles import IN_PTX
 
 _SYMBOLS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "shl": "<<"},
@@ -34,34 +34,48 @@ _ROUNDED = {"div": "tl.div_rn({0}, {1})", "sqrt": "tl.sqrt_rn({0})"}  # float32'
 _RECIPROCAL = (
     'tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [{}], tl.float32, True, 1)'
 )
-# A type's names in Triton and in PTX, and the letter of its registers.
-_IN_PTX = {
-    torch.float32: ("tl.float32", "f32", "f"),
-    torch.float64: ("tl.float64", "f64", "d"),
-    torch.int64: ("tl.int64", "b64", "l"),
-}
 
 # A thread to a row suits few classes. For more there is a second kernel, in which a row has one of
 # these numbers of threads (its lanes), as an argument says.
 LANES = 8, 32, 256
+LANES_IN_PLANES = 32  # or one
 
 
 def threads(shares_rows: bool) -> int:
     """Of a block."""
-    return max(LANES) if shares_rows else 128
+    return max(LANES) if shares_rows else tiles.THREADS
+
+
+def tileable(signature: Signature) -> list[int]:
+    """The inputs whose classes a kernel loops over, if they lie in rows."""
+    in_rows = signature.program.adapter is None and not signature.planes
+    return signature.program.per_class if in_rows else []
+
+
+def _tiles(signature: Signature, contiguous: Collection[int]) -> dict[int, tiles.Tile]:
+    """One for each input that can use it, as long as there is room."""
+    found, room = {}, tiles.MOST_BYTES
+    for i in tileable(signature):
+        slot = signature.slots[i]
+        if (slot.gradient or i in contiguous) and (room := room - tiles.size(slot.dtype)) >= 0:
+            found[i] = tiles.Tile(f"tile{i}", slot.dtype)
+    return found
 
 
 class KernelText:
     """The `parameters` and the `body` of one kernel, and which pointers must be `aligned`.
 
-    The parameters are the values' address, the number of rows, K and a row's lanes. Each input
-    then has its address and strides, or the bits of its value if it is uniform, and its gradient's
-    address.
+    The parameters are the values' address, the number of rows, K, a row's lanes and, if the rows
+    lie in planes, how many each has. Each input then has its address and strides, or the bits of
+    its value if it is uniform, and its gradient's address, with the stride of its planes.
 
     With ``ptx`` the kernel may hold an NVIDIA instruction, which Triton's interpreter cannot run.
+    Few classes then pass through `tiles`: the gradients, and the inputs that are ``contiguous``.
     """
 
-    def __init__(self, signature: Signature, shares_rows: bool, ptx: bool) -> None:
+    def __init__(
+        self, signature: Signature, shares_rows: bool, contiguous: Collection[int], ptx: bool
+    ) -> None:
         self._signature, self._ptx = signature, ptx
         self._shares_rows, self._threads = shares_rows, threads(shares_rows)
         # Triton searches the whole kernel for each `tl.load` and `tl.store`, to choose a layout.
@@ -70,11 +84,16 @@ class KernelText:
         self._lanes = "lanes" if shares_rows else "1"
         self._per_class = signature.program.per_class
         self.parameters = ["values", "rows: tl.int64", "classes: tl.int32", "lanes: tl.int32"]
+        self.parameters += ["inner: tl.int64"] * signature.planes
         for i, slot in enumerate(signature.slots):
-            pointer = [f"x{i}", f"stride{i}: tl.int64"]
+            pointer = [f"x{i}", *[f"plane_stride{i}: tl.int64"] * signature.planes]
+            pointer += [f"stride{i}: tl.int64"]
             pointer += [f"class_stride{i}: tl.int64"] * (i in self._per_class)
             self.parameters += [f"x{i}: tl.int64"] if slot.uniform else pointer
-            self.parameters += [f"g{i}"] * slot.gradient
+            if slot.gradient:
+                self.parameters += [f"g{i}", *[f"g_stride{i}: tl.int64"] * signature.planes]
+        self._tiles = _tiles(signature, contiguous) if ptx and not shares_rows else {}
+        self._filled = [i for i in self._tiles if i in contiguous]
         self.aligned = ["g0"] if signature.interleaved else []
         self.body: list[str] = []
         self._indent = ""
@@ -83,18 +102,27 @@ class KernelText:
     def _write(self) -> None:
         signature, lanes = self._signature, self._lanes
         self._emit(f"thread = tl.arange(0, {self._threads})")
-        self._emit(f"lane = thread % {lanes}")
-        self._emit(f"first = tl.program_id(0).to(tl.int64) * ({self._threads} // {lanes})")
-        self._emit(f"place = first + thread // {lanes}")
+        height = f"({self._threads} // {lanes})"  # the rows of a block
+        self._emit(f"first = tl.program_id(0).to(tl.int64) * {height}")
+        # Neighbouring threads take neighbouring memory: a row's classes, or the rows of a plane.
+        if signature.planes:
+            self._emit(f"lane, place = thread // {height}, first + thread % {height}")
+        else:
+            self._emit(f"lane, place = thread % {lanes}, first + thread // {lanes}")
         # Spare threads repeat the last row and the last class, so that no load needs a mask.
         self._emit("row = tl.minimum(place, rows - 1)")
         self._emit("leads = (place < rows) & (lane == 0)")
+        if signature.planes:
+            self._emit("plane = row // inner")
+            self._emit("at = row - plane * inner")
+        for tile in self._tiles.values():
+            self._emit(tile.declaration())
 
         moderate = dataclasses.replace(signature.program, moderate=True)
         value = self._form(Graph(signature._replace(program=moderate)))
         # A broken assumption makes the block's sum NaN, which saves a reduction of its own.
         kept = f"tl.where(leads, {value}, 0.0)" if signature.total else self._constant(0.0)
-        self._emit("held = (margins >= 0) & (tl.abs(sizes) < float('inf'))")
+        self._emit("held = (margins >= 0) & (tl.abs(sizes) < float('inf')) | (place >= rows)")
         self._emit(f"total = tl.sum(tl.where(held, {kept}, float('nan')))")
         with self._block("if total != total:"):
             value = self._form(Graph(signature))
@@ -115,24 +143,35 @@ class KernelText:
         if graph.moderate:
             self._emit(f"sizes = {self._constant(0.0)}")
             self._emit(f"margins = {self._constant(0, 'int')}")
+        for i in self._filled:  # for each form anew, since the gradients take their place
+            self._emit(self._tiles[i].fill(f"x{i}"))
+        if self._filled:
+            self._emit("tl.debug_barrier()")
         nodes = graph.schedule()
         for stage in range(1, max(n.stage for n in nodes) + 1):
             self._reduce([n for n in nodes if n.op in REDUCTIONS and n.stage == stage])
         if of_classes := {i: n for i, n in graph.gradients.items() if i in graph.looped}:
             with self._class_loop(list(of_classes.values())) as (k, counts):
                 for i, node in of_classes.items():
-                    self._store(f"g{i} + row * classes + {k}", node, counts)
+                    if i in self._tiles:
+                        self._emit(self._tiles[i].store(k, self._names[node.number]))
+                    else:
+                        self._store(self._gradient_at(i, k, "classes"), node, counts)
+        if emptied := [i for i in of_classes if i in self._tiles]:
+            self._emit("tl.debug_barrier()")
+            for i in emptied:
+                self._emit(self._tiles[i].empty(f"g{i}"))
 
         of_rows = {i: n for i, n in graph.gradients.items() if i not in of_classes}
         self._compute([graph.value, *of_rows.values()])
         for i, entries in graph.entries.items():
             for j, node in enumerate(entries):
                 self._compute([node])
-                self._store_gradient(i, f"row * {len(entries)} + {j}", node)
+                self._store_gradient(i, self._gradient_at(i, j, len(entries)), node)
         if columns := [of_rows.pop(i) for i in range(self._signature.interleaved) if i in of_rows]:
             self._store_columns([self._names[node.number] for node in columns])
         for i, node in of_rows.items():
-            self._store_gradient(i, "row", node)
+            self._store_gradient(i, self._gradient_at(i), node)
         if not self._signature.total:
             self._store("values + row", graph.value, "leads")
         return self._names[graph.value.number]
@@ -140,13 +179,18 @@ class KernelText:
     def _store(self, address: str, node: Node, mask: str) -> None:
         self._emit(f"tl.store({address}, {self._names[node.number]}, mask={mask})")
 
-    def _store_gradient(self, i: int, offset: str, node: Node) -> None:
+    def _gradient_at(self, i: int, k: int | str = 0, width: int | str = 1) -> str:
+        if self._signature.planes:
+            return f"g{i} + plane * g_stride{i} + at + {k} * inner"
+        return f"g{i} + row * {width} + {k}"
+
+    def _store_gradient(self, i: int, address: str, node: Node) -> None:
         if not self._raw_access:
-            return self._store(f"g{i} + {offset}", node, "leads")
-        kind, suffix, register = _IN_PTX[self._signature.slots[i].dtype]
+            return self._store(address, node, "leads")
+        kind, suffix, register = IN_PTX[self._signature.slots[i].dtype]
         # It needs no mask: a spare thread writes the last row's values once more.
         code = f'"st.global.{suffix} [$1], $2;", "=r,l,{register}"'
-        operands = f"(g{i} + {offset}).to(tl.int64), {self._names[node.number]}.to({kind})"
+        operands = f"({address}).to(tl.int64), {self._names[node.number]}.to({kind})"
         self._emit(f"tl.inline_asm_elementwise({code}, [{operands}], tl.int32, False, 1)")
 
     def _store_columns(self, names: list[str]) -> None:
@@ -187,7 +231,8 @@ class KernelText:
             self._names[node.number] = name
             if error := errors.get(node.number):  # it is NaN if the sum has overflowed
                 self._emit(f"{name} = tl.where({error} == {error}, {name} + {error}, {name})")
-        for lanes in LANES if self._shares_rows else ():
+        choices = (LANES_IN_PLANES,) if self._signature.planes else LANES
+        for lanes in choices if self._shares_rows else ():
             with self._block(f"if lanes == {lanes}:"):
                 for node in reductions:
                     self._join_lanes(node, lanes)
@@ -195,8 +240,9 @@ class KernelText:
     def _join_lanes(self, node: Node, lanes: int) -> None:
         """Give each of a row's threads the sum or the maximum over all of them."""
         name, shape = self._names[node.number], (self._threads // lanes, lanes)
+        shape, axis = (shape[::-1], 0) if self._signature.planes else (shape, 1)
         function = node.op.replace("class_", "tl.")
-        whole = f"{function}(tl.reshape({name}, {shape}), 1, keep_dims=True)"
+        whole = f"{function}(tl.reshape({name}, {shape}), {axis}, keep_dims=True)"
         self._emit(f"{name} = tl.reshape(tl.broadcast_to({whole}, {shape}), ({self._threads},))")
 
     @contextmanager
@@ -282,12 +328,15 @@ class KernelText:
         kind = self._types["float"]
         if self._signature.slots[i].uniform:
             return self._spread(f"x{i}.to(tl.int64).to(tl.float64, bitcast=True).to({kind})")
-        address = f"x{i} + row * stride{i}"
+        if i in self._filled:
+            return f"{self._tiles[i].load(self._k)}.to({kind})"
+        row = f"plane * plane_stride{i} + at" if self._signature.planes else "row"
+        address = f"x{i} + {row} * stride{i}"
         if i in self._per_class:
             address += f" + {entry or self._k + '.to(tl.int64)'} * class_stride{i}"
         if not self._raw_access:
             return f"tl.load({address}).to({kind})"
-        stored, suffix, register = _IN_PTX[self._signature.slots[i].dtype]
+        stored, suffix, register = IN_PTX[self._signature.slots[i].dtype]
         code = f'"ld.global.{suffix} $0, [$1];", "={register},l", [({address}).to(tl.int64)]'
         return f"tl.inline_asm_elementwise({code}, {stored}, True, 1).to({kind})"
 
