@@ -4,6 +4,7 @@ project = "evidential-math"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_title = project
+html_show_copyright = False
 default_role = "literal"
 myst_heading_anchors = 3
 autodoc_default_options = {"members": True, "member-order": "bysource"}

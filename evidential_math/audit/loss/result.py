@@ -40,6 +40,7 @@ _DRIFT = (
     "No minimiser was found in the searched range, so parameters may drift as training goes on."
 )
 _WRONG_SIZE = "Its uncertainty changes with the amount of data, but is not of the right size."
+_OPEN_SIZE = "whether the uncertainty has the right size"
 _CANNOT_TELL = "The audit cannot tell whether this loss is sound."
 _FAMILY = "That it is not proper is no fault of its own: no loss for this family is."
 _PROFILES = (
@@ -137,7 +138,11 @@ def _conclusion(findings: dict[str, Finding]) -> list[str]:
         faults.insert(0, _DRIFT)
     if answers["depends_on_n"]:
         faults = [_WRONG_SIZE if text == _FAULTS["depends_on_n"] else text for text in faults]
-    undecided = [question for question, f in findings.items() if f.verdict == "undecided"]
+    undecided = [
+        _OPEN_SIZE if question == "depends_on_n" and f.answer else question
+        for question, f in findings.items()
+        if f.verdict == "undecided"
+    ]
     sentences = faults or [_CANNOT_TELL if undecided else "No fault was found."]
     if findings["proper"].forced_by_family:
         sentences.append(_FAMILY)
