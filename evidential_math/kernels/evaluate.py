@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -70,7 +70,33 @@ Recipe: TypeAlias = tuple[
 
 def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
     """A closed form for each element; the inputs are as for `evaluate_sum`."""
-    return evaluate_sum([(1, Term(formula))], inputs)
+    caller = None
+    if not torch.compiler.is_compiling():
+        tensors, links = zip(*inputs)  # noqa: B905
+        if known := cache.CALLS.get(key := cache.key_of((formula, links), tensors)):
+            return known(tensors, {})
+        caller = cache.Caller(key, tensors)
+    return evaluate_sum([(1, Term(formula))], inputs, caller=caller)
+
+
+def evaluate_parts(formulas: tuple[Formula, ...], inputs: Sequence[Input]) -> Sequence[Tensor]:
+    """The sum of some closed forms and then each of them: in one kernel, if without gradients.
+
+    The inputs have one shape and dtype, and each formula takes as many of them as it needs.
+    """
+    tensors, links = zip(*inputs)  # noqa: B905
+    key = None if torch.compiler.is_compiling() else cache.key_of((formulas, links), tensors)
+    known: Any = key and cache.CALLS.get(key)
+    if known:
+        return known(tensors, {})
+    recording = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if key and not recording and transformed.has_kernel(tensors):
+        summands = tuple(Summand(formula, scaled=True) for formula in formulas)
+        call = fused.Parts(Program(summands, links + (None,) * len(formulas)), tensors)
+        cache.remember(key, call, {})
+        return call(tensors)
+    first, *others = [evaluate(formula, inputs[: formula.arity]) for formula in formulas]
+    return sum(others, first), first, *others
 
 
 def evaluate_sum(
@@ -107,16 +133,15 @@ def evaluate_sum(
         tensors.insert(position, _beside(shared[0].raw, x) if compiling else cache.on_host(x))
     program, eager = program_of(recipe, adapter), key is not None
     dtype = torch.float64 if any(x.raw.dtype == torch.float64 for x in shared) else torch.float32
-    aligned, shape = fused.align(program, tensors)
+    aligned = fused.align(program, tensors)
     if halves := [i for i, x in enumerate(tensors) if x.itemsize == 2]:
         # Only the CPU kernel reads half precision, and only a gradient that nothing sums may be.
         whole = all(aligned[i] is tensors[i] and tensors[i].dim() > 0 for i in halves)
         if not (total and whole and runs_as_machine_code(tensors)):
-            widened = [x.float() if x.itemsize == 2 else x for x in tensors]
-            aligned, _ = fused.align(program, widened)
+            aligned = fused.align(program, [x.float() if x.itemsize == 2 else x for x in tensors])
     if compiling:
         values = compiled.evaluate(program, dtype, [placed(x, aligned[0].device) for x in aligned])
-    elif not eager or 0 in shape or backends.choose(aligned[0].device) == "torch":
+    elif not (eager and transformed.has_kernel(aligned)):
         values = transformed.evaluate(program, dtype, aligned)
     else:
         call = fused.call_for(program, dtype, aligned, total=total)

@@ -43,8 +43,8 @@ def layout(program: Program, tensors: Sequence[Tensor]) -> tuple[torch.Size, int
     return shape, tensors[per_class[0]].shape[-1] if per_class and program.adapter is None else 1
 
 
-def align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.Size]:
-    """Broadcast all tensors but the scalars, and find the elements' shape.
+def align(program: Program, tensors: list[Tensor]) -> list[Tensor]:
+    """Broadcast all tensors but the scalars.
 
     A kernel reads memory where these say, so nothing may reach it that disagrees with them. The
     first tensor ends up on the device of the call, and so do all others but constant CPU scalars.
@@ -62,7 +62,7 @@ def align(program: Program, tensors: list[Tensor]) -> tuple[list[Tensor], torch.
                 x = placed(x, device)
         full = (*shape, widths.get(i, classes)) if i in per_class else shape
         aligned.append(x if x.dim() == 0 or x.shape == full else x.expand(full))
-    return aligned, shape
+    return aligned
 
 
 def _planes(
@@ -118,8 +118,9 @@ class Call:
         self._interleaved = 0 if self._planes else self._columns
         if self._columns:
             axes[0] = torch.Size([self._columns])
+        strides = (self._planes or Planes.rows(self._shape)).strides
         self._allocated = {
-            i: ((*self._shape, *axes[i]), self._planes and self._planes.strides(axes[i]))
+            i: ((*self._shape, *axes[i]), strides(axes[i]), like[i].dtype)
             for i, need in enumerate(needed)
             if need and i not in range(1, self._columns)
         }
@@ -146,11 +147,8 @@ class Call:
         """The values or their sum, and each element's gradient for the inputs that need one."""
         require_memory("a parameter, target or weight", *inputs)
         gradients: list[Any] = [None] * len(inputs)
-        for i, (shape, strides) in self._allocated.items():
-            x = inputs[i]
-            gradients[i] = (
-                x.new_empty_strided(shape, strides) if strides else x.new_empty(size=shape)
-            )
+        for i, (shape, strides, dtype) in self._allocated.items():
+            gradients[i] = inputs[0].new_empty_strided(shape, strides, dtype=dtype)
         if self._columns and self.needed[0]:
             gradients[: self._columns] = gradients[0].unbind(-1)
         flat, written = list(inputs), gradients
@@ -187,6 +185,23 @@ class Call:
             return
         for array in arrays:
             array.mul_(upstream.unsqueeze(-1) if array.dim() > upstream.dim() else upstream)
+
+
+class Parts(Call):
+    """The values of a sum and of each summand, without gradients.
+
+    A summand's value is the derivative in its coefficient, which the call itself sets to 1.
+    """
+
+    def __init__(self, program: Program, like: Sequence[Tensor]) -> None:
+        dtype, backend = like[0].dtype, backends.choose(like[0].device)
+        self._ones = [torch.ones((), dtype=dtype, device="cpu")] * len(program.summands)
+        needed = [False] * len(like) + [True] * len(self._ones)
+        super().__init__(program, backend, dtype, [*like, *self._ones], needed)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Any:
+        total, slopes = self.launch([*inputs, *self._ones])
+        return total, *slopes[len(inputs) :]
 
 
 def call_for(

@@ -36,6 +36,11 @@ class Planes(NamedTuple):
         inner = runs[-1][1]
         return cls(tuple(shape), tuple(order), math.prod(shape) // inner, inner)
 
+    @classmethod
+    def rows(cls, shape: Sequence[int]) -> "Planes":
+        """The contiguous layout, in which each element is a plane of its own."""
+        return cls(tuple(shape), tuple(range(len(shape))), math.prod(shape), 1)
+
     def flat(self, x: Tensor) -> Tensor:
         """x with the two axes in place of its batch axes. It is a copy only if it must be."""
         batch = len(self.shape)

@@ -22,14 +22,15 @@ def evaluate(program: Program, dtype: torch.dtype, inputs: Sequence[Tensor]) -> 
     """The program's values for aligned inputs, under any transform."""
     if in_functionalize():
         return plain.without_custom_rules(program, dtype, inputs)
-    if not _has_kernel(inputs):
+    if not has_kernel(inputs):
         return _Plain.apply(program, dtype, *inputs)
     if is_transformed(inputs):
         return _Values.apply(program, dtype, *inputs)
     return fused.call_for(program, dtype, inputs)(inputs)
 
 
-def _has_kernel(tensors: Sequence[Tensor]) -> bool:
+def has_kernel(tensors: Sequence[Tensor]) -> bool:
+    """Whether a fused kernel serves these tensors, under the transforms that are running."""
     return is_only_batched_or_reversed(tensors) and backends.choose(tensors[0].device) != "torch"
 
 
@@ -49,7 +50,7 @@ def _as_one_batch(
             moved.append(placed(x, device).view(len(x), *[1] * axes))
         else:
             moved.append(x.movedim(dim, 0))
-    return fused.align(program, moved)[0]
+    return fused.align(program, moved)
 
 
 class _Plain(plain.BothModes):
@@ -72,7 +73,7 @@ class _Values(_Plain):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         inputs, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if not _has_kernel([*inputs, upstream]):  # other transforms may have begun meanwhile
+        if not has_kernel([*inputs, upstream]):  # other transforms may have begun meanwhile
             return None, None, *plain.gradients(ctx.program, ctx.dtype, inputs, needed, upstream)
         slopes = _Slopes.apply(ctx.program, ctx.dtype, needed, *inputs)
         return None, None, *fused.chain(slopes, upstream, needed, [x.shape for x in inputs])

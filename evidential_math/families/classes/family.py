@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ... import _checks
-from ...kernels.evaluate import Input, evaluate
+from ...kernels.evaluate import Input, evaluate, evaluate_parts
 from ...special import scaled
 from ...special.formula import Formula
 from ...special.links import lower_bound_of
@@ -77,10 +77,8 @@ class ClassFamily(ClosedFormFamily):
         return evaluate(measures.pairwise_kl, self._operands())
 
     def variance_decomposition(self) -> Decomposition:
-        a = self._operands()
-        return summed(
-            evaluate(measures.aleatoric_variance, a), evaluate(measures.epistemic_variance, a)
-        )
+        parts = measures.aleatoric_variance, measures.epistemic_variance
+        return Decomposition(*evaluate_parts(parts, self._operands()))
 
     def _class_variances(self) -> Decomposition:
         """Each class's term of `variance_decomposition`."""

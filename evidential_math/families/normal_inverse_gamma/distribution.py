@@ -10,11 +10,11 @@ from torch.distributions import constraints
 
 from ... import _checks
 from ..._devices import placed, wide
-from ...kernels.evaluate import Input, Term, evaluate
+from ...kernels.evaluate import Input, Term, evaluate, evaluate_parts
 from ...special.links import lower_bound_of
 from ...special.scaled import Scaled, over_excess, root_over_excess
 from .. import intervals
-from ..base import Decomposition, summed
+from ..base import Decomposition
 from ..closed_form import ClosedFormFamily, stretched
 from ..fitting import as_samples, centred
 from ..gamma import Gamma
@@ -221,8 +221,8 @@ class NormalInverseGamma(ClosedFormFamily):
 
     def variance_decomposition(self) -> Decomposition:
         _, nu, alpha, beta = self._inputs
-        aleatoric = evaluate(measures.aleatoric_variance, (alpha, beta))
-        return summed(aleatoric, evaluate(measures.epistemic_variance, (nu, alpha, beta)))
+        parts = measures.aleatoric_variance, measures.epistemic_variance
+        return Decomposition(*evaluate_parts(parts, (alpha, beta, nu)))
 
     def censored_log_likelihood(self, lower: Tensor, upper: Tensor) -> Tensor:
         return intervals.log_probability(self._doubled().predictive(), lower, upper)

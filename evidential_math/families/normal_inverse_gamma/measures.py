@@ -52,10 +52,10 @@ def aleatoric_variance(alpha: Positive, beta: Scaled) -> Result:
 
 
 @formula()
-def epistemic_variance(nu: Scaled, alpha: Positive, beta: Scaled) -> Result:
+def epistemic_variance(alpha: Positive, beta: Scaled, nu: Scaled) -> Result:
     """β/((α − 1)ν)."""
     value, d_beta, d_alpha = _moment(beta / nu, alpha)
-    return value, (-d_beta, d_alpha, d_beta)
+    return value, (d_alpha, d_beta, -d_beta)
 
 
 @formula()

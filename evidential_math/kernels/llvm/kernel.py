@@ -10,12 +10,14 @@ from torch import Tensor
 
 from ..graph import Signature
 from . import threads
+from .arrays import Scratch
 from .jit import compile_function
 from .kernel_source import HEADER, KernelSource
 
 _CHUNK = 1 << 14  # values that a thread takes at a time
 _NO_STRIDES = 0, 0, 0  # for the axes that an input lacks
-_FAILED = HEADER.index("failed")
+_FAILED, _SCRATCH = HEADER.index("failed"), HEADER.index("scratch")
+_BYTE = array("B", [0])
 _CPU = torch.device("cpu")
 
 
@@ -82,7 +84,7 @@ def _run(code: _Code, entries: list[int], classes: int, chunks: int) -> "array[i
     count = 1 if chunks < 3 else min(torch.get_num_threads(), chunks)
     table = array("q", entries)
     if size := code.scratch_bytes * classes * count:
-        scratch = torch.empty(size, dtype=torch.uint8, device=_CPU)
-        table[len(HEADER) - 1] = scratch.data_ptr()
+        scratch = _BYTE * (size + Scratch.LINE)  # several times quicker to get than a tensor
+        table[_SCRATCH] = (scratch.buffer_info()[0] + Scratch.LINE - 1) & -Scratch.LINE
     threads.call(code.function, table.buffer_info()[0], count)
     return table
