@@ -8,12 +8,14 @@ from torch import Tensor
 from . import _checks
 from ._devices import convertible, placed
 from ._memory import require_dense
+from ._torch_internals import is_transformed
 from .families.base import Family, require_family
 from .families.closed_form import may_stay_half
 from .kernels import chores
 from .kernels.evaluate import Ignoring, Weight
 
 _EXACT_LABELS = 1 << 24  # a kernel compares labels in float32
+_FEW_LABELS = 256  # which Python searches sooner than torch starts a reduction
 
 
 def weigh(
@@ -127,6 +129,8 @@ def may_occur(label: int | None, q: Family, y: Tensor) -> bool:
     # Looking costs little on the CPU; on another device it would wait for the queue.
     if not (y.is_cpu and _checks.readable(y)):
         return True
+    if y.dim() == 1 and y.numel() <= _FEW_LABELS and not is_transformed([y]):
+        return label in y.tolist()
     return y.numel() > 0 and y.min().item() <= label and bool((y == label).any())
 
 

@@ -140,8 +140,9 @@ class ClosedFormFamily(Family):
             shape = broadcast({name: x.raw.shape for name, x in pairs})
             inputs = [Input(x.raw.expand(shape), x.link) for x in inputs]
         self._held = tuple(inputs)
-        batch = len(shape) - self._parameter_dims
-        Family.__init__(self, shape[:batch], self._event(shape), validate_args=False)
+        # What `Distribution.__init__` sets. A small call would feel that method's own cost.
+        self._batch_shape = shape[: -self._parameter_dims] if self._parameter_dims else shape
+        self._event_shape = self._event(shape)
         self._validate_args = validate_args
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -151,7 +152,7 @@ class ClosedFormFamily(Family):
     def _inputs(self) -> tuple[Input, ...]:
         """The parameters, in at least float32. Only a loss does without that copy."""
         held = self._held
-        if held[0].raw.dtype not in (torch.float16, torch.bfloat16):
+        if held[0].raw.itemsize > 2:
             return held
         if torch.compiler.is_compiling() or is_transformed([held[0].raw]):
             return tuple([Input(x.raw.float(), x.link) for x in held])

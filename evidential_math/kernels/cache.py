@@ -22,7 +22,7 @@ class Known:
     """A kernel's call, with the numbers among its inputs. Those are given by their positions."""
 
     def __init__(self, call: fused.Call, numbers: Mapping[int, float]) -> None:
-        self._call, self._numbers = call, {i: (x, on_host(x)) for i, x in numbers.items()}
+        self.call, self._numbers = call, {i: (x, on_host(x)) for i, x in numbers.items()}
 
     def __call__(self, tensors: Sequence[Tensor], numbers: Mapping[int, float]) -> Tensor:
         """The result for other tensors. A number that is not given stays as it was."""
@@ -32,7 +32,7 @@ class Known:
                 x = on_host(number)
                 self._numbers[position] = number, x
             inputs.insert(position, x)
-        return self._call(inputs)
+        return self.call(inputs)
 
 
 CALLS: dict[Hashable, Known] = {}

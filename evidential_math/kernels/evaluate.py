@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -74,7 +74,7 @@ def evaluate(formula: Formula, inputs: Sequence[Input]) -> Tensor:
     if not torch.compiler.is_compiling():
         tensors, links = zip(*inputs)  # noqa: B905
         if known := cache.CALLS.get(key := cache.key_of((formula, links), tensors)):
-            return known(tensors, {})
+            return known.call(tensors)
         caller = cache.Caller(key, tensors)
     return evaluate_sum([(1, Term(formula))], inputs, caller=caller)
 
@@ -86,9 +86,8 @@ def evaluate_parts(formulas: tuple[Formula, ...], inputs: Sequence[Input]) -> Se
     """
     tensors, links = zip(*inputs)  # noqa: B905
     key = None if torch.compiler.is_compiling() else cache.key_of((formulas, links), tensors)
-    known: Any = key and cache.CALLS.get(key)
-    if known:
-        return known(tensors, {})
+    if key and (known := cache.CALLS.get(key)):
+        return cast(fused.Parts, known.call)(tensors)
     recording = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
     if key and not recording and transformed.has_kernel(tensors):
         summands = tuple(Summand(formula, scaled=True) for formula in formulas)

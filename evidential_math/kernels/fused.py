@@ -116,14 +116,16 @@ class Call:
             self._planes = _planes(arrangement, backend, self._shape, channels, total)
             self._columns = count if self._planes or arrangement.interleaved else 0
         self._interleaved = 0 if self._planes else self._columns
+        self._columns *= needed[0]
         if self._columns:
             axes[0] = torch.Size([self._columns])
-        strides = (self._planes or Planes.rows(self._shape)).strides
-        self._allocated = {
-            i: ((*self._shape, *axes[i]), strides(axes[i]), like[i].dtype)
-            for i, need in enumerate(needed)
-            if need and i not in range(1, self._columns)
-        }
+        rows = Planes.rows(self._shape)
+        self._values = rows.shape, rows.strides(())
+        self._allocated = [
+            (i, (*self._shape, *axes[i]), (self._planes or rows).strides(axes[i]), x.dtype)
+            for i, x in enumerate(like)
+            if needed[i] and i not in range(1, self._columns)
+        ]
 
         slots = tuple(
             Slot(x.dtype, x.dim() == 0 and x.is_cpu, need)
@@ -146,20 +148,22 @@ class Call:
     def launch(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
         """The values or their sum, and each element's gradient for the inputs that need one."""
         require_memory("a parameter, target or weight", *inputs)
+        allocate = inputs[0].new_empty_strided
         gradients: list[Any] = [None] * len(inputs)
-        for i, (shape, strides, dtype) in self._allocated.items():
-            gradients[i] = inputs[0].new_empty_strided(shape, strides, dtype=dtype)
-        if self._columns and self.needed[0]:
+        for i, shape, strides, dtype in self._allocated:
+            gradients[i] = allocate(shape, strides, dtype=dtype)
+        if self._columns:
             gradients[: self._columns] = gradients[0].unbind(-1)
-        flat, written = list(inputs), gradients
+        values = None if self._total else allocate(*self._values, dtype=self.dtype)
+        written = gradients
         if planes := self._planes:
-            flat = [planes.flat(x) if x.dim() > 0 else x for x in inputs]
+            inputs = [planes.flat(x) if x.dim() > 0 else x for x in inputs]
             written = [None if x is None else planes.flat(x) for x in gradients]
-        else:
-            for i, shape in self._flattened.items():
-                flat[i] = inputs[i].reshape(shape)
-        values = None if self._total else inputs[0].new_empty(size=self._shape, dtype=self.dtype)
-        return self._kernel(flat, written, values, self._rows, self._classes), gradients
+        elif flattened := self._flattened:
+            inputs = [
+                x.reshape(flattened[i]) if i in flattened else x for i, x in enumerate(inputs)
+            ]
+        return self._kernel(inputs, written, values, self._rows, self._classes), gradients
 
     def gradients(self, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
         """Those of `launch`, computed anew and multiplied by the gradient of its result."""
@@ -177,8 +181,8 @@ class Call:
         """Multiply the gradients of `launch` by that of its result, in place."""
         if self._total and self._backend == "llvm" and upstream.item() == 1:
             return
-        arrays = [gradients[i] for i in self._allocated]
-        if self._columns and self.needed[0]:
+        arrays = [gradients[i] for i, *_ in self._allocated]
+        if self._columns:
             arrays[0] = columns.joined(gradients[: self._columns])
         if self._total:
             chores.scale(self._backend, arrays, upstream)

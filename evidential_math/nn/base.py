@@ -14,6 +14,7 @@ from ..kernels import columns
 from ..special.links import Link
 
 Activation = Literal["softplus", "exp"]
+_FULL = torch.float32, torch.float64
 
 
 def link_of(activation: Activation, lower_bound: float = 0) -> Link:
@@ -31,7 +32,7 @@ def require_size(name: str, value: int, smallest: int = 1) -> int:
 
 
 def at_least_float32(x: Tensor) -> Tensor:
-    return x if x.dtype in (torch.float32, torch.float64) else x.float()
+    return x if x.dtype in _FULL else x.float()
 
 
 class Head(torch.nn.Module):
@@ -76,14 +77,14 @@ class Head(torch.nn.Module):
         if self.linear is None:
             require_dense("features", features)
         size = self.raw_features if self.in_features is None else self.in_features
-        if not -features.dim() <= self.dim < features.dim() or features.shape[self.dim] != size:
+        shape, dim = features.shape, self.dim
+        if not -len(shape) <= dim < len(shape) or shape[dim] != size:
             raise ValueError(
-                f"features must have size {size} on axis {self.dim}, "
-                f"got shape {list(features.shape)}"
+                f"features must have size {size} on axis {dim}, got shape {list(shape)}"
             )
-        x = features if self.dim == -1 else features.movedim(self.dim, -1)
+        x = features if dim == -1 else features.movedim(dim, -1)
         raw = x if self.linear is None else self.linear(x)
-        return raw if half and may_stay_half(raw) else at_least_float32(raw)
+        return raw if raw.dtype in _FULL or (half and may_stay_half(raw)) else raw.float()
 
 
 class ScalarHead(Head):

@@ -110,8 +110,8 @@ class NormalInverseGammaHead(ScalarHead):
         self._links = None, plain, link_of(activation, lower_bound), plain
 
     def forward(self, features: Tensor) -> NormalInverseGamma:
-        pairs = zip(self._blocks(features, half=True), self._links, strict=True)
-        return NormalInverseGamma._from_inputs([Input(z, link) for z, link in pairs])
+        inputs = map(Input, self._blocks(features, half=True), self._links)
+        return NormalInverseGamma._from_inputs(tuple(inputs))
 
 
 class GammaHead(ScalarHead):
@@ -143,8 +143,8 @@ class GammaHead(ScalarHead):
         self._links = link_of(activation, lower_bound), link_of(activation)
 
     def forward(self, features: Tensor) -> Gamma:
-        pairs = zip(self._blocks(features, half=True), self._links, strict=True)
-        return Gamma._from_inputs([Input(z, link) for z, link in pairs])
+        inputs = map(Input, self._blocks(features, half=True), self._links)
+        return Gamma._from_inputs(tuple(inputs))
 
 
 class NormalInverseWishartHead(Head):

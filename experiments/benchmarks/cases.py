@@ -51,7 +51,18 @@ def _niw(loc: Tensor, kappa: Tensor, df: Tensor, tril: Tensor, **options: Any) -
 
 def _head(make: Callable[[int], torch.nn.Module]) -> Callable[..., Any]:
     make = cache(make)
-    return lambda raw, **_: make(raw.shape[-1])(raw)
+    return lambda raw, **_: make(raw.shape[1])(raw)
+
+
+def _in_images(source: Origin, head: Callable[..., torch.nn.Module], width: int) -> Origin:
+    """The source's rows as the pixels of two images, with the raw outputs in [2, C, H, W]."""
+
+    def draw(rows: int, width: int) -> tuple[Tensor, ...]:
+        raw, y = source.draw(rows, width)
+        y = y.view(2, math.gcd(rows // 2, 256), -1)
+        return raw.view(*y.shape, -1).movedim(-1, 1).contiguous(), y
+
+    return Origin(draw, _head(partial(head, dim=1)), width)
 
 
 NIG = Origin(
@@ -70,6 +81,8 @@ NIG_HEAD = Origin(
     _head(lambda _: em.nn.NormalInverseGammaHead(None)),
 )
 DIRICHLET_HEAD = DIRICHLET._replace(build=_head(partial(em.nn.DirichletHead, None)))
+SEGMENTATION = _in_images(DIRICHLET_HEAD, partial(em.nn.DirichletHead, None), 16)
+DEPTH = _in_images(NIG_HEAD, lambda _, dim: em.nn.NormalInverseGammaHead(None, dim=dim), 1)
 
 NIW_HEAD = Origin(
     lambda n, d: (
@@ -114,6 +127,12 @@ def _from_head(case: Case, others: Peers | None = None) -> Case:
         NIW: (NIW_HEAD, textbook.niw_head),
     }[case.source]
     return Case(source, case.ours, head(case.textbook), others or {})
+
+
+def _channels_first(case: Case, source: Origin) -> Case:
+    """The same case, from a convolution's output. Moving an axis copies nothing in torch."""
+    formula = _from_head(case).textbook
+    return Case(source, case.ours, lambda raw, y: formula(raw.movedim(1, -1), y))
 
 
 def _amini(weight: float) -> Case:
@@ -176,6 +195,8 @@ LOSSES = {
     "head, Amini2020": _from_head(_amini(0.01), peers.AMINI),
     "head, Sensoy2018": _from_head(_sensoy(1.0), peers.SENSOY),
     "head, a subclass of Method": _from_head(_sensoy(1.0)._replace(ours=_Own())),
+    "segmentation, Dirichlet outer + entropy": _channels_first(_BAYESIAN, SEGMENTATION),
+    "depth map, Amini2020": _channels_first(_amini(0.01), DEPTH),
     "Liu2021": Case(NIG, methods.Liu2021(mae_weight=1, regularizer_weight=0.01), textbook.liu),
     "Pandey2023": Case(NIG, _with_distance(methods.Pandey2023()), textbook.pandey),
     "Meinert2023": _meinert(0.01),

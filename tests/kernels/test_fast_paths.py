@@ -111,3 +111,16 @@ def test_a_subclass_with_other_terms_is_not_fused():
     plain = em.methods.Amini2020()(q, torch.ones(3))
     assert plain.grad_fn.name() == "FusedBackward"
     assert_close(Doubled()(q, torch.ones(3)), 2 * plain)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["nig", "dirichlet", "1+exp"])
+def test_one_kernel_gives_the_variances_that_two_give_with_gradients(backend, name, dtype):
+    head = HEADS[name][0]
+    raw, _ = draw(head, 3, 37, dtype=dtype)
+    for z in raw, 8 * raw, raw[0, 0], raw[:0]:  # the second saturates the head
+        expected = em.measures.variance_decomposition(head(z))
+        assert all(x.requires_grad for x in expected)
+        for _ in "first", "remembered":
+            found = em.measures.variance_decomposition(head(z.detach()))
+            assert_close(found, expected, rtol=0, atol=0)

@@ -53,11 +53,11 @@ class Kernel:
         if planes := self._signature.planes:
             number, inner = inputs[0].shape[:2]
             rows = number * (inner + -inner % self._moderate.lanes)
-        chunk = max(_CHUNK // classes // 16, 1) * 16  # whole vectors
+        chunk = _CHUNK // classes & -16 or 16  # whole vectors
         chunks = -(-rows // chunk)
         entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
-        for x, gradient in zip(inputs, gradients, strict=True):
-            strides = x.stride() + _NO_STRIDES
+        for i, x in enumerate(inputs):
+            strides, gradient = x.stride() + _NO_STRIDES, gradients[i]
             destination = 0 if gradient is None else gradient.data_ptr()
             if planes:
                 across = strides[0], 0 if gradient is None else gradient.stride(0)
