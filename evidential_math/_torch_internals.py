@@ -54,32 +54,29 @@ def are_plain(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
-def is_transformed(tensors: Sequence[Tensor]) -> bool:
+def is_transformed(tensors: Sequence[Tensor], ignoring_torch_func: bool = False) -> bool:
     """Whether torch needs to see the operations, which a kernel that reads memory would hide."""
-    return not are_plain(tensors) or _are_functorch_transforms_active() or _is_watched()
+    return (
+        not are_plain(tensors)
+        or (_are_functorch_transforms_active() and not ignoring_torch_func)
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+        or (torch._C._len_torch_dispatch_stack() > 0 and _records_a_graph())
+    )
 
 
 def is_only_batched_or_reversed(tensors: Sequence[Tensor]) -> bool:
     """Whether inside any `vmap` and reverse mode of `torch.func` lie plain tensors, none empty."""
-    if _is_watched() or in_functionalize():
-        return False
     inside = [_unwrapped(x) for x in tensors]
-    return are_plain(inside) and all(x.numel() > 0 for x in inside)
+    if in_functionalize() or is_transformed(inside, ignoring_torch_func=True):
+        return False
+    return all(x.numel() > 0 for x in inside)
 
 
 def _unwrapped(x: Tensor) -> Tensor:
     while torch._C._functorch.is_functorch_wrapped_tensor(x):
         x = torch._C._functorch.get_unwrapped(x)
     return x
-
-
-def _is_watched() -> bool:
-    """Whether forward mode or a tracer follows the operations."""
-    return (
-        forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-        or (torch._C._len_torch_dispatch_stack() > 0 and _records_a_graph())
-    )
 
 
 def _records_a_graph() -> bool:

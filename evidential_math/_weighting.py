@@ -8,7 +8,7 @@ from torch import Tensor
 from . import _checks
 from ._devices import convertible, placed
 from ._memory import require_dense
-from ._torch_internals import is_transformed
+from ._torch_internals import has_values, is_transformed
 from .families.base import Family, require_family
 from .families.closed_form import may_stay_half
 from .kernels import chores
@@ -127,10 +127,12 @@ def may_occur(label: int | None, q: Family, y: Tensor) -> bool:
     if label is None or q._classes is None or y.is_floating_point():
         return False
     # Looking costs little on the CPU; on another device it would wait for the queue.
-    if not (y.is_cpu and _checks.readable(y)):
+    if not y.is_cpu or torch.compiler.is_compiling():
         return True
-    if y.dim() == 1 and y.numel() <= _FEW_LABELS and not is_transformed([y]):
+    if not is_transformed([y]) and y.dim() == 1 and y.numel() <= _FEW_LABELS:
         return label in y.tolist()
+    if not has_values(y):
+        return True
     return y.numel() > 0 and y.min().item() <= label and bool((y == label).any())
 
 

@@ -159,10 +159,8 @@ class Call:
         if planes := self._planes:
             inputs = [planes.flat(x) if x.dim() > 0 else x for x in inputs]
             written = [None if x is None else planes.flat(x) for x in gradients]
-        elif flattened := self._flattened:
-            inputs = [
-                x.reshape(flattened[i]) if i in flattened else x for i, x in enumerate(inputs)
-            ]
+        elif shapes := self._flattened:
+            inputs = [x.reshape(shapes[i]) if i in shapes else x for i, x in enumerate(inputs)]
         return self._kernel(inputs, written, values, self._rows, self._classes), gradients
 
     def gradients(self, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
