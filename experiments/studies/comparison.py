@@ -24,6 +24,7 @@ from .methods import fitted
 from .population import Population, Table, simulated
 
 _SCORES = {
+    "trainings": "Trainings",
     "width_ratio": "Width ratio",
     "rank_agreement": "Rank agreement",
     "nll": "NLL",
@@ -114,9 +115,7 @@ class SideBySide(Design):
             trainer, true = population.trainer(index), Reference(reference.predictions)
             run([done := Round(trainer, population.labels, new, true)])
             for name in new:
-                self._memory[keys[name]] = (
-                    done.left_out.get(name) or done.scored[name]["all"].scores
-                )
+                self._memory[keys[name]] = done.left_out.get(name) or _scores(done, name)
             self._memory.save()
         return {name: self._memory[x] for name, x in keys.items()}
 
@@ -132,19 +131,21 @@ class SideBySide(Design):
                 about = {"population": key, "standard_error": error, "by_data_set": values}
                 findings.record(sampling.n, model, "in", {score: mean}, **about)
                 cells.append(with_error(mean, error))
-            findings.record(
-                sampling.n, model, "in", {"trainings": estimator.trainings}, population=key
-            )
             lost = sampling.data_sets - len(own["nll"])
             title = estimator.title + f" ({lost} left out)" * bool(lost)
-            rows.append([title, str(estimator.trainings), *cells])
+            rows.append([title, *cells])
         task = self._populations[key].task
         caption = (
             f"{key}: {task.kind}, with the mean and its standard error over "
             f"{sampling.data_sets} data sets of {sampling.n} rows. "
             f"Error is the {'error rate' if task.classes else 'RMSE'}."
         )
-        findings.tabulate(caption, ["Estimator", "Trainings", *_SCORES.values()], rows)
+        findings.tabulate(caption, ["Estimator", *_SCORES.values()], rows)
+
+
+def _scores(done: Round, name: str) -> dict[str, float]:
+    refits = getattr(done.trained[name].network, "refits", 0)
+    return {"trainings": done.estimators[name].trainings + refits} | done.scored[name]["all"].scores
 
 
 def _collected(outcomes: list[Outcomes]) -> Scores:
@@ -184,7 +185,12 @@ def _figure(scores: dict[str, Scores], estimators: dict[str, Estimator]) -> Figu
         width.set_title(key, parse_math=False)
         rank.set(xlim=(-1.05, 1.05), xlabel="rank agreement")
         nll.set(xlabel="NLL − the best mean")
-    titles = [f"{x.title} ({x.trainings})" for x in estimators.values()]
+    titles = []
+    for model, estimator in estimators.items():
+        costs = [
+            cost for own in scores.values() if model in own for cost in own[model]["trainings"]
+        ]
+        titles.append(f"{estimator.title} ({np.mean(costs):.0f})")
     for axes in grid.flat:
         axes.set(yticks=range(len(models)), yticklabels=titles, ylim=(len(models) - 0.4, -0.6))
         axes.grid(axis="y", color="0.93")

@@ -39,7 +39,8 @@ def test_the_command_compares_every_estimator_on_a_table(command, tmp_path):
     rows = {(x["model"], x["quantity"]): x for x in json.loads(out)["summary"]}
     assert status == 0
     assert {model for model, _ in rows} == COMPARED - {"Sensoy2018", "Chen2025"}
-    assert rows["linearise", "trainings"]["value"] == 4
+    assert 4 <= rows["linearise", "trainings"]["value"] <= 11
+    assert rows["ensemble", "trainings"]["value"] == 5
     error = rows["ensemble", "error"]
     assert 0.5 < error["value"] < 14  # in the target's units, and below a constant's
     assert error["standard_error"] == pytest.approx(abs(np.diff(error["by_data_set"])[0]) / 2)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import torch
+from scipy import stats
 from scipy.spatial.distance import pdist
 from torch import distributions, nn
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -176,24 +177,54 @@ def test_the_models_are_left_as_they_were_and_batches_do_not_matter():
     ("biases", "resamples", "count"),
     [
         ([[0, 0], [1, 1], [2, 2], [3, 3]], 4, 4),
-        ([[i % 3, i % 2] for i in range(20)], None, None),
+        ([[i % 2 + i / 13, i % 2] for i in range(20)], None, None),
         ([[i % 2, 3**i] for i in range(20)], None, 10),
     ],
 )
-def test_it_refits_until_every_scale_is_known(biases, resamples, count, tmp_path):
+@pytest.mark.parametrize("generator", [False, True])
+def test_it_refits_until_every_scale_is_known(biases, resamples, count, generator, tmp_path):
     def error(z):
         gaps = [pdist(np.delete(z, i)[:, None]).mean() for i in range(len(z))]
         return ((len(z) - 1) * np.var(gaps)) ** 0.5 / pdist(z[:, None]).mean()
 
+    def margin(n):
+        return stats.t.ppf(0.95, n - 1) * max(map(error, np.array(biases[:n]).T))
+
     if count is None:
-        count = next(n for n in range(3, 20) if max(map(error, np.array(biases[:n]).T)) < 0.15)
-        assert 3 < count < 10
+        count = next(n for n in range(3, 20) if margin(n) < 0.15 * stats.norm.ppf(0.95))
+        assert 4 < count < 10  # the first four pass only if their error is taken as exact
     ready = (layer_of(np.pad([bias], [(0, 2), (0, 0)]).astype(float)) for bias in biases)
-    options = {"refits": lambda x, y: next(ready), "resamples": resamples, "likelihood": "normal"}
-    predictor = run(layer_of(np.ones((3, 2))), (2,), **options)
+    held_out = {"inputs": torch.randn(20, 2), "labels": torch.randn(20, 2)}
+    refits = ready if generator else lambda x, y: next(ready)
+    options = {"refits": refits, "resamples": resamples, "likelihood": "normal"}
+    predictor = run(layer_of(np.ones((3, 2))), (2,), **options | held_out)
     assert len(biases) - len([*ready]) == predictor.refits == count
     predictor.save(tmp_path / "saved.npz")
     assert em.load(tmp_path / "saved.npz", predictor.model).refits == count
+
+
+class Noise(nn.Module):
+    """Predicts ln σ² = x₁, which is moved by these amounts where x₂ is 0 and 1."""
+
+    def __init__(self, usual=0.0, marked=0.0):
+        super().__init__()
+        self.layer = layer_of(np.array([[usual, usual], [0, 1], [0, marked - usual]]))
+
+    def forward(self, x):
+        mean, log_variance = self.layer(x).unbind(-1)
+        return distributions.Normal(mean, (log_variance / 2).exp())
+
+
+@pytest.mark.parametrize(("rows", "level"), [(25, -8.0), (1, 20.0)], ids=["collapsed", "wild"])
+def test_rows_with_an_extreme_noise_do_not_decide_the_other_rows_band(rows, level):
+    x = torch.zeros(100, 2).double()
+    x[:rows] = torch.tensor([level, 1])
+    shifts = -0.1, 0.0, 0.1
+    refits = [Noise(shift, 10 * shift) for shift in shifts]
+    predictor = linearise(Noise(), x, Noise()(x).sample(), refits=refits, inputs=x)
+    first, second = predictor(x[-1:]).sample((2, 20_000))[..., 1]
+    gap = pdist(np.exp(shifts)[:, None]).mean()
+    assert (first - second).abs().mean().item() == pytest.approx(gap, rel=0.15)
 
 
 def never(x, y):
@@ -219,6 +250,7 @@ def never(x, y):
         ({"damping": -1}, "damping"),
         ({"resamples": 2}, "at least 3"),
         ({"refits": nn.Linear(2, 3)}, "a function"),
+        ({"refits": iter([nn.Linear(2, 3)] * 2)}, "number of refits.*at least 3"),
         ({"refits": [nn.Linear(2, 3)] * 3}, "all predict the same"),
         ({"refits": [nn.Linear(2, 4)] * 3}, "the same shape"),
         ({"refits": lambda x, y: None}, "a refit must be a torch.nn.Module"),
@@ -579,9 +611,13 @@ class Largest(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("most_weights", [1024, 1], ids=["whole", "factored"])
-def test_a_prediction_needs_no_larger_tensor_than_the_network(most_weights, monkeypatch):
+@pytest.mark.parametrize("classes", [5, 21])
+def test_a_prediction_needs_no_larger_tensor_than_the_network(classes, most_weights, monkeypatch):
     monkeypatch.setattr(sandwich, "MOST_WEIGHTS", most_weights)
-    model, x = nn.Sequential(nn.Linear(2, 20), nn.ReLU(), nn.Linear(20, 5)), torch.randn(3000, 2)
+    model, x = (
+        nn.Sequential(nn.Linear(2, 20), nn.ReLU(), nn.Linear(20, classes)),
+        torch.randn(3000, 2),
+    )
     predictor = run(model, likelihood="categorical")
     at_once = predictor(x).concentration
     monkeypatch.setattr(linearisation.predictor, "_MOST_NUMBERS", 1 << 14)

@@ -20,7 +20,7 @@ from evidential_math.reference.linearisation.sandwich import mackay_damping
 
 from .labels import alone
 from .networks import perceptron
-from .trainer import ENSEMBLE, REFITS, RESAMPLES, Loss, TableTrainer, Trained
+from .trainer import ENSEMBLE, RESAMPLES, Loss, TableTrainer, Trained
 
 _DRAWS = 50  # of dropout's masks, and of Laplace's weights
 _DROPOUT = 0.1
@@ -42,7 +42,7 @@ class Estimator:
     """A way to predict at a trainer's held-out rows.
 
     Attributes:
-        trainings: Its cost.
+        trainings: Its cost, without the refits that `linearise` asks for.
         train: It raises a `ValueError` if it has no result, as when a network diverges.
         tasks: Those that it suits, if not all.
         epistemic: Whether it has an uncertainty about θ.
@@ -152,7 +152,7 @@ def _linearise(trainer: TableTrainer) -> Trained:
     network = linearise(
         trainer.ensemble[0],
         *trainer.training,
-        refits=trainer.refits,
+        refits=trainer.refits(),
         inputs=trainer.validation[0],
         likelihood=trainer.networks.task.likelihood.family,
     )
@@ -199,7 +199,7 @@ ESTIMATORS = {
     "Chen2025": _published(em.methods.Chen2025(), "classification"),
     "dropout": Estimator("MC dropout", 1, _dropout),
     "laplace": Estimator("Laplace", 1, _laplace),
-    "linearise": Estimator("linearise", 1 + REFITS, _linearise),
+    "linearise": Estimator("linearise", 1, _linearise),
     "ensemble": Estimator("Deep ensemble", ENSEMBLE, _deep_ensemble),
     "bootstrap": Estimator("Bootstrap", RESAMPLES, _bootstrap),
     "distil": Estimator("distil", RESAMPLES + 1, _distil),

@@ -1,8 +1,9 @@
 """The trainings on one training set, which the estimators share."""
 
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ from .splitting import resampling
 Loss = Callable[..., Tensor]  # of q and y
 MOST_EPOCHS = 300
 RECORD_EVERY = 5
-ENSEMBLE, REFITS, RESAMPLES = 5, 3, 30
+ENSEMBLE, RESAMPLES = 5, 30
 _PILOTS = 5
 _REMEDY_STEPS = 2000
 _TRANSFER = 3000  # inputs at which the remedy learns the reference, beside the training rows
@@ -160,10 +161,10 @@ class TableTrainer:
         """Networks that differ only in their initial weights and their order of batches."""
         return self.first_order(range(_APART, _APART + ENSEMBLE))
 
-    @cached_property
-    def refits(self) -> list[torch.nn.Module]:
-        """Networks on resamples, apart from the bootstrap's."""
-        return self.first_order(range(2 * _APART, 2 * _APART + REFITS), resampled=True)
+    def refits(self) -> Iterator[torch.nn.Module]:
+        """Networks on resamples, apart from the bootstrap's. Each is trained when it is needed."""
+        for index in itertools.count(2 * _APART):
+            yield from self.first_order(range(index, index + 1), resampled=True)
 
     def first_order(
         self, members: range, resampled: bool = False, **changes: Any

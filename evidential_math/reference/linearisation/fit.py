@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,16 @@ from .noise import (
     of_unseen_rows,
     require_held_out,
 )
-from .passes import centres_of, copy_for, joined, spreads
+from .passes import centres_of, copy_for, joined, spreads, widened
 from .predictor import Linearised
 from .rows import LABELS, Arrays, Rows, Stream, arrays, is_loader, loaded, spaced
 from .sandwich import SandwichSums
-from .scale import scale_of, spread_of
+from .scale import are_known, scale_of
 
 Fit = Callable[..., torch.nn.Module]
-_READY_MADE = Sequence, torch.nn.ModuleList
+_LISTS = Sequence, torch.nn.ModuleList
 _FEWEST_REFITS = 3  # two would give a scale, but not its error
-MOST_REFITS, _KNOWN = 10, 0.15  # by default they go on until the scale's error is below this
+MOST_REFITS = 10
 _MOST_INPUTS = 2048  # the scale's error comes from the few refits, and more rows do not lessen it
 _TRACED_ROWS = 16
 
@@ -44,7 +45,7 @@ def linearise(
     x: Any,
     y: Any = None,
     *,
-    refits: Fit | Sequence[torch.nn.Module],
+    refits: Fit | Sequence[torch.nn.Module] | Iterator[torch.nn.Module],
     inputs: Any,
     labels: Any = None,
     likelihood: str | type[Family] | None = None,
@@ -72,7 +73,8 @@ def linearise(
             take the model's dtype. A NaN in y is a gap.
         refits: ``fit(x, y)``, or ``fit(loader)`` if x is a `DataLoader`, which trains a new network
             as ``model`` was trained and returns it. It is called on resamples of the rows. Or at
-            least three networks that were so trained.
+            least three networks that were so trained: a list, of which all count, or a generator,
+            which is asked as often as ``fit`` would be.
         inputs: Held-out x, like those you will ask about, or a loader of them. At most 2048, evenly
             spaced, are used.
         labels: The y of ``inputs``, unless their loader yields it. They set the noise of a model
@@ -83,8 +85,8 @@ def linearise(
             ``"categorical"`` or ``"bernoulli"`` logits, ``"poisson"`` log rates, or ``"normal"``
             means. Probabilities and rates are refused. Or a family of your own that has a
             `Likelihood`, for its distribution of y or a tensor of its unconstrained θ.
-        resamples: How often ``fit`` is called. By default, until every `Linearised.scale_error`
-            is under 0.15: from three to ten times.
+        resamples: How often ``fit`` is called. By default from three to ten times, until every
+            `Linearised.scale_error` is small enough: under 0.08 after three, and 0.13 after nine.
         damping: δ ≥ 0, which joins the diagonal of the summed loss's Gauss-Newton matrix. The
             default is the fixed point of MacKay (1992).
         batch_size: Rows in a forward pass. A loader keeps its own.
@@ -138,16 +140,13 @@ def linearise(
         require_held_out(
             training, held_out, partial(copy_for, model) if plain else _mark(predictor)
         )
-    elif isinstance(refits, _READY_MADE) or isinstance(training, Stream):
+    elif isinstance(refits, (*_LISTS, Iterator)) or isinstance(training, Stream):
         noise = partial(in_sample, predictor.noise.cpu())
     else:
         noise = LeftOut(training, partial(centres, "a refit's predictions at x"), seed)
 
-    def stacked(part: str) -> Tensor:
-        return torch.stack([other[part] for other in others])
-
     others: list[Parts] = []
-    until_known = resamples is None and not isinstance(refits, _READY_MADE)
+    until_known = resamples is None and not isinstance(refits, _LISTS)
     for network, seen in networks:
         refit = frozen_copy("a refit", network)
         others.append(other := centres("a refit's predictions at inputs", refit, held_out))
@@ -155,13 +154,12 @@ def linearise(
             raise ValueError("each refit must predict what the model does, in the same shape")
         if isinstance(noise, LeftOut):
             noise.add(refit, seen)
-        if until_known and len(others) >= _FEWEST_REFITS:
-            errors = (spread_of(chosen, k, stacked(k), v.shape[1])[1] for k, v in variances.items())
-            if all(error.max() < _KNOWN for error in errors):
-                break
-    predictor.refits = len(others)
+        enough = until_known and len(others) >= _FEWEST_REFITS
+        if enough and are_known(chosen, centre, variances, others):
+            break
+    predictor.refits = require_size("the number of refits", len(others), _FEWEST_REFITS)
     for part, variance in variances.items():
-        theirs = stacked(part)
+        theirs = torch.stack([other[part] for other in others])
         scale, error = scale_of(chosen, part, centre[part], variance, theirs)
         predictor.scale[part] = scale.squeeze().tolist()
         predictor.scale_error[part] = error.squeeze().tolist()
@@ -244,6 +242,7 @@ def _shaped(
         start, labelled = 0, torch.zeros((), dtype=torch.bool, device="cpu")
         for x, y in training:
             centre, inputs = predictor._read(copy_for(model, x))
+            centre = widened(centre)
             like = centre[likelihood._mean_part]
             try:
                 for values in centre.values():
@@ -305,9 +304,12 @@ def _refitted(
     refits: Any, training: Rows, resamples: int, seed: int
 ) -> Iterable[tuple[torch.nn.Module, Any]]:
     """The networks, each trained only when it is asked for, with its rows if they are known."""
-    if isinstance(refits, _READY_MADE):
+    if isinstance(refits, _LISTS):
         require_size("the number of refits", len(refits), _FEWEST_REFITS)
         return ((network, None) for network in refits)
+    count = require_size("resamples", resamples, _FEWEST_REFITS)
+    if isinstance(refits, Iterator):
+        return ((network, None) for network in islice(refits, count))
     if isinstance(refits, torch.nn.Module) or not callable(refits):
         raise TypeError(
             f"refits must be a function fit(x, y) or a list of models, got {type(refits).__name__}"
@@ -319,6 +321,5 @@ def _refitted(
             "pass them as refits"
         )
     rng = np.random.default_rng(require_size("seed", seed, 0))
-    count = require_size("resamples", resamples, _FEWEST_REFITS)
     draws = (rng.integers(len(training), size=len(training)) for _ in range(count))
     return ((refits(*training[rows].for_fit()), rows) for rows in draws)

@@ -45,6 +45,16 @@ def copy_for(model: torch.nn.Module, x: Any) -> Any:
 
 
 def centre_of(output: Any, likelihood: Likelihood | None) -> tuple[Likelihood, Parts]:
+    """`own_centre_of`, in float64."""
+    likelihood, centre = own_centre_of(output, likelihood)
+    return likelihood, widened(centre)
+
+
+def widened(centre: Parts, rows: slice = slice(None)) -> Parts:
+    return {part: in_float64(values[rows]) for part, values in centre.items()}
+
+
+def own_centre_of(output: Any, likelihood: Likelihood | None) -> tuple[Likelihood, Parts]:
     """The likelihood, and a model's θ in unconstrained terms, as [rows, outputs] for each part.
 
     That is logits, a log rate, or a mean and a log variance, which a tensor of means leaves out.
@@ -81,7 +91,7 @@ def centre_of(output: Any, likelihood: Likelihood | None) -> tuple[Likelihood, P
             f"got {shape} for the likelihood {likelihood.name!r}"
         )
     parts = zip(likelihood.parts, values, strict=False)
-    return likelihood, {k: in_float64(x).reshape(len(x), x.shape[1:].numel()) for k, x in parts}
+    return likelihood, {k: x.reshape(len(x), x.shape[1:].numel()) for k, x in parts}
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from ...nn.twins import second_head
 from ..archive import Archive, Contents
 from ..predictor import Predictor, fill, frozen_copy, required
 from .layers import LastLayers, watching
-from .passes import centre_of, run
+from .passes import own_centre_of, run, widened
 from .rows import is_loader, split
 from .sandwich import Sandwich
 
@@ -161,12 +161,12 @@ class Linearised(Predictor):
         return not layers or any(layer.bias is not None for layer in layers)
 
     def _read(self, x: Any) -> tuple[Parts, dict[str, list[Tensor]]]:
-        """One forward pass: the centre, and the inputs of each source's layers."""
+        """One forward pass: the centre, and the inputs of each source's layers, as they are."""
         seen: dict[str, list[Tensor]] = {
             name: [] for source in self._sources.values() for name, _ in source.calls
         }
         with watching(self.model, seen, lambda name, inputs, _: seen[name].append(inputs)):
-            _, centre = centre_of(run(self.model, x), likelihood_of(self._likelihood))
+            _, centre = own_centre_of(run(self.model, x), likelihood_of(self._likelihood))
         rows = len(next(iter(centre.values())))
 
         def inputs(name: str, index: int) -> Tensor:
@@ -181,7 +181,7 @@ class Linearised(Predictor):
         return centre, {key: [inputs(*c) for c in s.calls] for key, s in self._sources.items()}
 
     def _outputs(self, x: Any) -> Tensor:
-        return torch.cat(list(self._read(x)[0].values()), -1)
+        return torch.cat(list(widened(self._read(x)[0]).values()), -1)
 
     def _features(self, inputs: dict[str, list[Tensor]], rows: slice, like: Tensor) -> Parts:
         """For each source, its layers' inputs side by side, with a 1 for their bias."""
@@ -206,8 +206,9 @@ class Linearised(Predictor):
         results: Parts = {}
         for start in range(0, max(len(first), 1), step):
             rows = slice(start, start + step)
-            few = {part: values[rows] for part, values in centre.items()}
-            for name, values in compute(few, self._features(inputs, rows, first[rows])).items():
+            few = widened(centre, rows)
+            features = self._features(inputs, rows, next(iter(few.values())))
+            for name, values in compute(few, features).items():
                 if name not in results:
                     results[name] = values.new_empty(len(first), *values.shape[1:])
                 results[name][rows] = values
