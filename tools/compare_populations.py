@@ -1,42 +1,46 @@
-"""Run the study ``comparison`` on five populations, for docs/comparison.md and the README.
+"""Run the study ``comparison`` on five populations, and print the tables.
 
 Run ``python tools/compare_populations.py DATA [FOLDER]``. populations.py says what DATA holds.
+The study's report and its figure are in FOLDER.
 """
 
 import sys
 from pathlib import Path
 
-from document_experiments import shrink
+import pandas as pd
 from evidential_math.experiments.studies import Table, run_experiment
 from evidential_math.experiments.studies.population import simulated
-from pages import DOCS, fill, markdown
-from populations import UCI, mnist
+from pages import markdown
+from populations import UCI, mnist, uci
 
-from evidential_math.audit.table import read_table
-
-
-def uci(path: Path) -> Table:
-    frame = read_table(path, header=False)
-    return Table(frame, frame.columns[-1], "regression")
+from evidential_math.audit.table.estimators import ESTIMATORS
 
 
-def digits(data: Path) -> Table:
-    """The means of 2 × 2 pixels, but for those that are blank in 99% of the images."""
-    images, labels = mnist(data)
-    pixels = images.reshape(-1, 14, 2, 14, 2).mean((2, 4)).reshape(-1, 196)
-    return Table(pixels[:, (pixels > 0).mean(0) > 0.01], labels, "classification")
+def populations(data: Path) -> dict[str, Table]:
+    frames, (images, labels) = {name: uci(data, name) for name in UCI}, mnist(data)
+    inked = images[:, (images > 0).mean(0) > 0.01]  # the other pixels are blank in 99% of them
+    return {
+        **{name: Table(x, x.columns[-1], "regression") for name, x in frames.items()},
+        "MNIST": Table(inked, labels, "classification"),
+        **{f"paper's {name}": simulated(name) for name in ("regression", "classification")},
+    }
 
 
 def main(data: Path, folder: Path = Path("evidential-results/populations")) -> None:
-    tables = {
-        **{name: uci(data / file) for name, file in UCI.items()},
-        "MNIST": digits(data),
-        **{f"paper's {name}": simulated(name) for name in ("regression", "classification")},
-    }
+    tables = populations(data)
     found = run_experiment("comparison", out=folder, preset="paper", tables=tables, progress=True)
-    by_name = dict(zip(tables, found["studies"][0]["tables"], strict=True))
-    fill("comparison.md", lambda name: markdown(by_name[name]["header"], by_name[name]["rows"]))
-    shrink(folder / "figures/comparison.png", DOCS / "figures/comparison.png")
+    means = pd.DataFrame(found["summary"]).pivot_table("value", "model", ["quantity", "population"])
+    summary = (
+        [
+            ESTIMATORS[model].title,
+            f"{row['trainings'].mean():.2g}",
+            *("" if pd.isna(x) else f"{x:.2f}" for x in row["width_ratio"][list(tables)]),
+        ]
+        for model, row in means.reindex(list(ESTIMATORS)).dropna(how="all").iterrows()
+    )
+    print(markdown(["Width ratio", "Trainings", *tables], summary))
+    for table in found["studies"][0]["tables"]:
+        print(table["caption"], markdown(table["header"], table["rows"]), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure `em.reference.linearise` against Definition 3.1, for docs/linearise.md.
+"""Measure `em.reference.linearise` against Definition 3.1, and print the tables.
 
 Run ``python tools/measure_linearise.py DATA [FOLDER] [--only PROBLEM ...]``. populations.py says
 what DATA holds. The references are kept in FOLDER.
@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from pages import fill, markdown
-from populations import SYMBOLS, UCI, Setup, mnist, reference
+from pages import markdown
+from populations import SYMBOLS, UCI, Setup, count, faithful, listed, mnist, reference, uci
 from scipy.stats import spearmanr
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import evidential_math as em
 from evidential_math.audit.table.tasks import Task
-from evidential_math.evaluation.verdicts import FAITHFUL_WIDTH
 from evidential_math.reference import bootstrap, linearise
 from evidential_math.reference.linearisation.fit import MOST_REFITS
 
@@ -47,7 +47,7 @@ def table(name: str, data: Path) -> Case:
         layers = nn.Linear(values.shape[1] - 1, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU()
         return nn.Sequential(*layers, em.nn.NormalHead(32))
 
-    values = torch.from_numpy(np.loadtxt(data / UCI[name]))
+    values = torch.tensor(uci(data, name).to_numpy(float)).contiguous()
     values = ((values - values.mean(0)) / values.std(0)).float()
     return of_rows(values[:, :-1], values[:, -1], network, Task("regression"), 100)
 
@@ -60,8 +60,9 @@ def digits(data: Path) -> Case:
         )
 
     images, labels = map(torch.tensor, mnist(data))
-    images = nn.functional.avg_pool2d(images[:, None] / 255, 2)
-    return of_rows(images, labels.long(), network, Task("classification"), 15)
+    return of_rows(
+        (images[:, None] / 255).float(), labels.long(), network, Task("classification"), 15
+    )
 
 
 CASES: dict[str, Callable[[Path], Case]] = {
@@ -90,108 +91,64 @@ def measure(name: str, case: Case, n: int, folder: Path) -> Iterator[dict[str, A
     true = setup.true(n, scored, folder / f"{name}-{n}-true")
     for index in range(1, DATA_SETS + 1):
         trainer, path = setup.trainer(n, index, scored, inputs), f"{name}-{n}-bootstrap-{index}"
-        # Networks train faster together, so each call of `fit` gets the next of these.
-        ready = iter(trainer.first_order(range(MOST_REFITS), resampled=True))
+        # The bootstrap's first members. They train faster together, though not all may be used.
+        refits = iter(trainer.first_order(range(MOST_REFITS), resampled=True))
         predictor = linearise(
             trainer.ensemble[0],
             *trainer.training,
-            refits=lambda *_, ready=ready: next(ready),
+            refits=refits,
             inputs=inputs,
             likelihood=setup.task.likelihood.family,
         )
         q = predictor(scored)
-        resampled = reference(trainer, bootstrap(*trainer.training), RESAMPLES, folder / path)
+        resampled = reference(trainer, RESAMPLES, folder / path)
         theirs = resampled.compare(q, level=0.95)
         for part, found in true.compare(q, level=0.95).items():
             goal, widths = by_row(found.reference_width), by_row(theirs[part].reference_width)
             # The quantiles of 30 are noisy, so the bootstrap gets the better of two rankings.
             rankings = widths, by_row(resampled.samples[part].double().std(0))
             yield {
-                "key": (f"{name}, {SYMBOLS[part]}", n),
+                "problem": f"{name}, {SYMBOLS[part]}",
+                "n": n,
                 "true": float(goal.mean()),
                 "ratio": float(found.ratio_of_mean_widths),
-                "bootstrap ratio": float(widths.mean() / goal.mean()),
+                "bootstrap_ratio": float(widths.mean() / goal.mean()),
                 "rank": spearmanr(by_row(found.width), goal).statistic,
-                "bootstrap rank": max(spearmanr(x, goal).statistic for x in rankings),
+                "bootstrap_rank": max(spearmanr(x, goal).statistic for x in rankings),
                 "error": predictor.scale_error[part],
                 "refits": predictor.refits,
                 "cost": operations(predictor, scored) / operations(trainer.ensemble[0], scored),
             }
 
 
-def tables(rows: list[dict[str, Any]]) -> dict[str, str]:
-    groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
-    for row in rows:
-        groups.setdefault(row["key"], []).append(row)
+def summary(name: str, cases: pd.DataFrame) -> list[str]:
+    ranked = count(cases["rank"] >= cases.bootstrap_rank - 0.1)
+    widths = faithful(cases.ratio), faithful(cases.bootstrap_ratio)
+    return [name, *widths, ranked, f"{cases.refits.mean():.1f}"]
 
-    def mean(key: tuple[str, int], column: str) -> float:
-        return float(np.mean([row[column] for row in groups[key]]))
 
-    def marked(value: float, met: bool) -> str:
-        return f"{value:.2f}" if met else f"**{value:.2f}**"
-
-    def right_size(row: dict[str, Any], column: str = "ratio") -> bool:
-        return FAITHFUL_WIDTH.low <= row[column] <= FAITHFUL_WIDTH.high
-
-    def right_order(row: dict[str, Any]) -> bool:
-        return row["rank"] >= row["bootstrap rank"] - 0.1
-
-    def fall(name: str, width: Callable[[tuple[str, int]], float]) -> str:
-        return f"{width((name, SIZES[1])) / width((name, SIZES[0])):.2f}"
-
-    def share(met: Callable[[dict[str, Any]], bool]) -> str:
-        return f"{sum(map(met, rows))} of {len(rows)}"
-
+def details(cases: pd.DataFrame) -> dict[str, str]:
+    """Of one problem and N. A list has a number for each data set, and the others are means."""
+    mean = cases.mean(numeric_only=True)
     return {
-        "summary": markdown(
-            ["", "Cases"],
-            [
-                ["`linearise` has the reference's mean width, within 25%", share(right_size)],
-                ["its mean number of refits", f"{np.mean([row['refits'] for row in rows]):.1f}"],
-                [
-                    "the bootstrap of 30 has that width",
-                    share(lambda r: right_size(r, "bootstrap ratio")),
-                ],
-                ["`linearise` ranks the rows at most 0.1 below the bootstrap", share(right_order)],
-            ],
-        ),
-        "cases": markdown(
-            [
-                "Problem",
-                "N",
-                "Width",
-                "Bootstrap",
-                "`scale_error`",
-                "Refits",
-                "Rank agreement",
-                "Bootstrap",
-            ],
-            (
-                [
-                    *key,
-                    " ".join(marked(row["ratio"], right_size(row)) for row in group),
-                    *(f"{mean(key, column):.2f}" for column in ("bootstrap ratio", "error")),
-                    f"{mean(key, 'refits'):.1f}",
-                    " ".join(marked(row["rank"], right_order(row)) for row in group),
-                    f"{mean(key, 'bootstrap rank'):.2f}",
-                ]
-                for key, group in groups.items()
-            ),
-        ),
-        "sizes": markdown(
-            ["Problem", "Reference", "`linearise`", "Cost of a prediction"],
-            (
-                [
-                    name,
-                    fall(name, lambda key: mean(key, "true")),
-                    fall(name, lambda key: mean(key, "true") * mean(key, "ratio")),
-                    f"{mean((name, n), 'cost'):.1f}",
-                ]
-                for name, n in groups
-                if n == SIZES[1]
-            ),
-        ),
+        "True width": f"{mean.true:.3g}",
+        "Width ratio": listed(cases.ratio),
+        "Bootstrap's ratio": f"{mean.bootstrap_ratio:.2f}",
+        "`scale_error`": f"{mean.error:.2f}",
+        "Refits": f"{mean.refits:.1f}",
+        "Rank agreement": listed(cases["rank"]),
+        "Bootstrap's agreement": f"{mean.bootstrap_rank:.2f}",
+        "Cost of a prediction": f"{mean.cost:.1f}",
     }
+
+
+def show(cases: pd.DataFrame) -> None:
+    header = "Problem", "Width within 25%", "Bootstrap of 30", "Ranks about as well", "Refits"
+    problems = [*cases.groupby("problem", sort=False), ("All", cases)]
+    print(markdown(header, (summary(*problem) for problem in problems)))
+    groups = cases.groupby(["problem", "n"], sort=False)
+    rows = ([*key, *details(group).values()] for key, group in groups)
+    print(markdown(["Problem", "N", *details(cases)], rows))
 
 
 def main() -> None:
@@ -206,7 +163,7 @@ def main() -> None:
         for n in SIZES:
             print(f"{name}, N = {n}", file=sys.stderr)
             rows += measure(name, case, n, options.folder)
-    fill("linearise.md", tables(rows).__getitem__)
+    show(pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

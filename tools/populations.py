@@ -11,12 +11,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from evidential_math.experiments.problems import PROBLEMS
 from torch import Tensor, nn
 
+from evidential_math.audit.table import read_table
 from evidential_math.audit.table.tasks import Task
-from evidential_math.audit.table.trainer import REFITS, TableTrainer
-from evidential_math.reference import Reference, train_ensembles
+from evidential_math.audit.table.trainer import TableTrainer
+from evidential_math.evaluation.verdicts import FAITHFUL_WIDTH
+from evidential_math.reference import Reference, bootstrap, train_ensembles
 from evidential_math.reference.plan import Simulator
 
 UCI = {"power plant": "power-plant.txt.gz", "protein": "protein-tertiary-structure.txt.gz"}
@@ -26,13 +29,30 @@ _LIKELIHOODS = {"classification": "bernoulli", "regression": "normal", "counts":
 Data = tuple[Tensor, Tensor]
 
 
+def uci(data: Path, name: str) -> pd.DataFrame:
+    return read_table(data / UCI[name], header=False)
+
+
 def mnist(data: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The test set's images [N, 28, 28] and labels."""
+    """The test set's images, as the means [N, 14, 14] of 2 × 2 pixels, and their labels."""
     images, labels = (
         np.frombuffer(gzip.decompress((data / name).read_bytes()), np.uint8, offset=header)
         for name, header in (("t10k-images-idx3-ubyte.gz", 16), ("t10k-labels-idx1-ubyte.gz", 8))
     )
-    return images.reshape(-1, 28, 28), labels
+    return images.reshape(-1, 14, 2, 14, 2).mean((2, 4)), labels
+
+
+def count(met: pd.Series) -> str:
+    return f"{met.sum()} of {len(met)}"
+
+
+def faithful(ratios: pd.Series) -> str:
+    """How many widths are within 25% of the reference's, and their range."""
+    return f"{count(ratios.between(*FAITHFUL_WIDTH))} ({ratios.min():.2f} to {ratios.max():.2f})"
+
+
+def listed(values: pd.Series) -> str:
+    return " ".join(f"{x:.2f}" for x in values)
 
 
 def standardised(name: str, x: Tensor) -> Tensor:
@@ -69,23 +89,21 @@ class Setup:
 
     def true(self, n: int, scored: Tensor, folder: Path) -> Reference:
         """Definition 3.1, with 100 members."""
-        return reference(self.trainer(n, 0, scored), partial(self.draw, n), 100, folder)
+        return reference(self.trainer(n, 0, scored), 100, folder, partial(self.draw, n))
 
 
 class _Published(TableTrainer):
-    """With the seeds of the manual's tables: the refits are the bootstrap's first members."""
+    """With the seeds of the manual's tables."""
 
     @cached_property
     def ensemble(self) -> list[nn.Module]:
         return replace(self, seed=100 + self.seed).first_order(range(1))
 
-    @cached_property
-    def refits(self) -> list[nn.Module]:
-        return self.first_order(range(REFITS), resampled=True)
 
-
-def reference(trainer: TableTrainer, data: Simulator, members: int, folder: Path) -> Reference:
-    """At the scored rows. It is kept in the folder."""
-    plan = trainer.reference_plan(data, trainer.held_out, members)
+def reference(
+    trainer: TableTrainer, members: int, folder: Path, data: Simulator | None = None
+) -> Reference:
+    """At the scored rows, by default of the trainer's resamples. It is kept in the folder."""
+    plan = trainer.reference_plan(data or bootstrap(*trainer.training), trainer.held_out, members)
     (ensemble,) = train_ensembles({folder.name: plan}, folder=folder.parent).values()
     return Reference(ensemble.predictions)
