@@ -1,4 +1,4 @@
-"""ONNX Runtime, Lightning, Hugging Face's `Trainer` and timm, for the nox session ``stacks``.
+"""ONNX Runtime, Lightning, Hugging Face, timm and PyTorch Geometric, for ``nox -s stacks``.
 
 The manual's blocks that need them are marked ``python3``, which `test_docs.py` passes over.
 """
@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
+import torch_geometric as pyg
 import transformers
 from sklearn.datasets import load_digits
 from torch.testing import assert_close
@@ -107,6 +108,54 @@ def test_a_fine_tuned_sentence_encoder_is_linearised_from_its_own_batches(tmp_pa
     assert torch.equal(loaded.prediction_set(new, 0.8), predictor.prediction_set(new, 0.8))
     with pytest.raises(ValueError, match="does not compute what"):
         em.load(tmp_path / "encoder.npz", pretrained(num_attention_heads=4))
+
+
+class GraphNetwork(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.last = pyg.nn.GCNConv(3, 8), torch.nn.Linear(8, 1)
+
+    def forward(self, graphs):
+        nodes = self.convolution(graphs.x, graphs.edge_index).tanh()
+        return self.last(pyg.nn.global_mean_pool(nodes, graphs.batch))[:, 0]
+
+
+def test_a_graph_network_is_linearised_from_its_own_batches(tmp_path):
+    def graph(size):
+        x, edges = torch.randn(size, 3), torch.randint(size, (2, size))
+        return pyg.data.Data(x, edges, y=x.mean(0)[:1] + 0.5 * torch.randn(1))
+
+    def fit(loader):
+        model = GraphNetwork()
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
+        for batch in itertools.chain(*[loader] * 10):
+            optimizer.zero_grad()
+            (model(batch) - batch.y).square().mean().backward()
+            optimizer.step()
+        trained.append(model.requires_grad_(False))
+        return model
+
+    torch.manual_seed(0)
+    graphs, trained = [graph(3 + i % 7) for i in range(400)], []
+    loader = pyg.loader.DataLoader(graphs[:200], 50, shuffle=True)
+    held_out, batch = (
+        pyg.loader.DataLoader(graphs[200:], 50),
+        pyg.data.Batch.from_data_list(graphs[200:]),
+    )
+    predictor = em.reference.linearise(
+        fit(loader), loader, refits=fit, inputs=held_out, likelihood="normal"
+    )
+    q, (model, *refits) = predictor(batch), (m(batch) for m in trained)
+    assert_close(q.gamma, model)
+    assert_close(
+        q.predictive().variance.mean(), (model - batch.y).square().mean(), rtol=0.05, atol=0
+    )
+    first, second = q.sample((2, 500))[..., 0]
+    gap = torch.stack([a - b for a, b in itertools.combinations(refits, 2)]).abs().mean()
+    assert_close((first - second).abs().mean(), gap, rtol=0.03, atol=0)
+
+    predictor.calibrate(held_out).save(tmp_path / "graphs.npz")
+    assert_close(em.load(tmp_path / "graphs.npz", GraphNetwork())(batch).nu, q.nu)
 
 
 @pytest.mark.parametrize(
