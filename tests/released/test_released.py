@@ -99,6 +99,9 @@ def test_a_new_pickle_ties_down_no_further_private_module(tmp_path):
     everything = record.objects(), [record.load(path) for path in SECOND.glob("*.npz")]
     torch.save(everything, tmp_path / "new.pt")
     new = named(tmp_path / "new.pt") - released
+    # A new head or method may join its like, in a module that is tied down already.
+    tied = {name.rpartition(".")[0] for name in released}
+    new -= {f"{module}.{name}" for module in tied for name in em.nn.__all__ + em.methods.__all__}
     assert not {name for name in new if name.rpartition(".")[0] not in public}
 
 
