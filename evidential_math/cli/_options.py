@@ -19,7 +19,8 @@ Labels = Annotated[
     str | None,
     typer.Option(
         help="The law of the labels: categorical:P0,P1,..., bernoulli:P, "
-        "negative-binomial:MEAN,VARIANCE, poisson:MEAN, normal:MEAN,SD or student-t:DF."
+        "negative-binomial:MEAN,VARIANCE, poisson:MEAN, log-normal:MU,SIGMA, normal:MEAN,SD or "
+        "student-t:DF."
     ),
 ]
 

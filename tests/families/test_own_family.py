@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import evidential_math as em
 from evidential_math import measures
-from evidential_math.audit.loss import audit_loss
+from evidential_math.audit.loss import audit_loss, laws
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
 SOURCE = re.findall(r"^```python\n(.*?)^```", PAGE, re.S | re.M)[0]
@@ -250,3 +250,92 @@ def test_parameters_that_the_audit_cannot_search_are_refused():
 
     with pytest.raises(ValueError, match=r"OnTheSimplex\.arg_constraints"):
         audit_loss(em.outer_loss, OnTheSimplex)
+
+
+class Waiting(em.Family):
+    """A Gamma over the rate of an exponential waiting time. Its predictive is a Lomax."""
+
+    arg_constraints = {"shape": constraints.positive, "rate": constraints.positive}
+
+    def __init__(self, shape, rate, validate_args=None):
+        self.shape, self.rate = torch.broadcast_tensors(shape, rate)
+        super().__init__(self.rate.shape, validate_args=False)
+
+    def sample(self, shape=()):
+        return torch.distributions.Gamma(self.shape, self.rate).sample(shape)
+
+    def predictive(self):
+        return Lomax(self.shape, self.rate)
+
+
+class Lomax(torch.distributions.Distribution):
+    arg_constraints, support = {}, constraints.nonnegative
+
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+        super().__init__(a.shape, validate_args=False)
+
+    @property
+    def mean(self):
+        return self.b / (self.a - 1).clamp(min=0)
+
+    @property
+    def variance(self):
+        return self.mean**2 * self.a / (self.a - 2).clamp(min=0)
+
+    def log_prob(self, y):
+        return (self.a / self.b).log() - (self.a + 1) * (y / self.b).log1p()
+
+    def icdf(self, p):
+        return self.b * (-(-p).log1p() / self.a).expm1()
+
+
+class LightTailed(Waiting):
+    arg_constraints = {"shape": constraints.greater_than(3), "rate": constraints.positive}
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        torch.distributions.Exponential(0.25),
+        torch.distributions.Gamma(0.5, 3.0),
+        torch.distributions.LogNormal(5.0, 0.01),
+        torch.distributions.Pareto(2.0, 5.0),
+        torch.distributions.Uniform(1.0, 3.0),
+        torch.distributions.Beta(1.0, 4.0),
+        *(
+            torch.distributions.MixtureSameFamily(
+                torch.distributions.Categorical(torch.ones(2)), kind(torch.tensor([1.0, 2.0]), 1.0)
+            )
+            for kind in (torch.distributions.Gamma, torch.distributions.Normal)
+        ),
+    ],
+    ids=lambda law: type(law).__name__,
+)
+def test_real_labels_keep_their_mean_and_variance(law):
+    found = laws.discretise(law, NormalMean)
+    y = found.labels.numpy()
+    moments = found.weights @ y, found.weights @ (y - found.weights @ y) ** 2
+    assert moments == pytest.approx((law.mean.item(), law.variance.item()), rel=1e-5)
+
+
+def test_the_log_score_of_positive_labels_is_proper():
+    assert audit_loss(em.inner_loss, LightTailed).answers["proper"] is True
+
+
+def test_a_truth_without_a_variance_leaves_propriety_undecided():
+    proper = audit_loss(em.inner_loss, Waiting).findings["proper"]
+    assert proper.answer is None
+    assert "could be tried: labels must have a finite variance" in proper.summary
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("normal:0,1", "support of the predictive of a Waiting"),
+        (torch.distributions.Gamma(0.01, 1.0), "little mass right at its edge"),
+    ],
+)
+def test_labels_that_cannot_serve_a_positive_family_are_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        audit_loss(em.inner_loss, Waiting, labels=labels)

@@ -62,9 +62,10 @@ def audit_loss(
             numbers or vectors, each real, above a bound or on the simplex.
         labels: The law of y: a torch distribution, or ``"categorical:P0,P1,..."``,
             ``"bernoulli:P"``, ``"negative-binomial:MEAN,VARIANCE"``, ``"poisson:MEAN"``,
-            ``"normal:MEAN,SD"`` or ``"student-t:DF"``. By default the classes (0.6, 0.3, 0.1), a
-            coin with 0.7, counts with mean 3 and variance 7.5, or a standard Gaussian. For the
-            NIW the last two texts give two dimensions with the correlation ½.
+            ``"log-normal:MU,SIGMA"``, ``"normal:MEAN,SD"`` or ``"student-t:DF"``. By default the
+            classes (0.6, 0.3, 0.1), a coin with 0.7, counts with mean 3 and variance 7.5, or a
+            standard Gaussian, and its exponential if y cannot be negative. For the NIW the last
+            two texts give two dimensions with the correlation ½.
         alpha_min: The lower bound on α: on each concentration, on the Gamma's shape, on the NIG's
             α, or on (df − D + 1)/2. By default 1 for the NIG and the NIW, and otherwise 0.
         views: For an objective over several views of the examples, their number. The loss then

@@ -6,7 +6,7 @@ from torch.distributions import Distribution, constraints
 
 import evidential_math as em
 
-from ...families.chart import WeightedLabels
+from ...families.chart import ConstraintChart, WeightedLabels, _ordinary
 from ...families.targets import Kind
 
 MOST_CLASSES, MOST_DIMENSIONS, LARGEST_COUNT = 10, 3, 2000
@@ -14,7 +14,7 @@ _FORMS: dict[Kind, tuple[str, ...]] = {
     "classes": ("categorical:P0,P1,...",),
     "binary": ("bernoulli:P",),
     "counts": ("negative-binomial:MEAN,VARIANCE", "poisson:MEAN"),
-    "numbers": ("normal:MEAN,SD", "student-t:DF"),
+    "numbers": ("log-normal:MU,SIGMA", "normal:MEAN,SD", "student-t:DF"),
     "vectors": ("normal:MEAN,SD", "student-t:DF"),
 }
 _DEFAULTS: dict[Kind, str] = {
@@ -28,7 +28,17 @@ _DEFAULTS: dict[Kind, str] = {
 
 def default(family: type[em.Family]) -> str:
     """The usual law of a family's labels."""
-    return _DEFAULTS[family._chart.observations(family)]
+    positive = not _allows(family, -torch.ones(()))
+    return "log-normal:0,1" if positive else _DEFAULTS[family._chart.observations(family)]
+
+
+def _allows(family: type[em.Family], labels: Tensor) -> bool:
+    """False for real labels outside the support of the family's predictive."""
+    if not issubclass(family._chart, ConstraintChart):
+        return True
+    q = _ordinary(family, 3)
+    support = q.predictive().support
+    return q._observes != "numbers" or support is None or bool(support.check(labels).all())
 
 
 def named(text: str, family: type[em.Family]) -> Distribution:
@@ -59,13 +69,15 @@ def named(text: str, family: type[em.Family]) -> Distribution:
             return distributions.MultivariateNormal(mean.expand(2), sd**2 * shape)
         case "normal", [mean, sd] if sd > 0:
             return distributions.Normal(mean, sd)
+        case "log-normal", [mu, sigma] if sigma > 0:
+            return distributions.LogNormal(mu, sigma)
         case "student-t", [df] if df > 2 and vector:
             return em.NormalInverseWishart(0 * shape[0], 1, df + 1, df / 2 * shape).predictive()
         case "student-t", [df] if df > 2:
             return em.NormalInverseGamma(0, 1, df / 2, df / 4).predictive()
     raise ValueError(
         f"{wrong}; probabilities lie inside (0, 1) and sum to 1, a count's variance exceeds its "
-        "positive mean, SD > 0 and DF > 2"
+        "positive mean, SD > 0, SIGMA > 0 and DF > 2"
     )
 
 
@@ -86,7 +98,13 @@ def discretise(law: Distribution, family: type[em.Family]) -> WeightedLabels:
         raise ValueError(f"labels must be a distribution over {kind}, got {type(law).__name__}")
     if classes:
         return _classes(law, 2 if observations == "binary" else MOST_CLASSES)
-    return _counts(law, support) if discrete else _vectors(law) if vector else _reals(law, support)
+    found = _counts(law, support) if discrete else _vectors(law) if vector else _reals(law, support)
+    if not _allows(family, found.labels):
+        raise ValueError(
+            f"labels must lie in the support of the predictive of a {family.__name__}, got some "
+            f"from {found.labels.min():.3g} to {found.labels.max():.3g}"
+        )
+    return found
 
 
 def _normalised(labels: Tensor, weights: Tensor, centre: Tensor, width: Tensor) -> WeightedLabels:
@@ -122,17 +140,26 @@ def _counts(law: Distribution, support: constraints.Constraint) -> WeightedLabel
 
 
 def _reals(law: Distribution, support: constraints.Constraint) -> WeightedLabels:
-    """The trapezoidal rule in t, where y = centre + width·sinh t.
+    """The trapezoidal rule in t, where y = T(middle + spread·sinh t) and T maps onto the support.
 
-    For a smooth density its error falls exponentially with the step. No label lies at the centre,
-    where a term such as |y − γ| would put a kink at the minimiser.
+    For a smooth density its error falls exponentially with the step. A jump at the edge of the
+    support would spoil that, so T moves the edge to infinity. No label lies at the centre, where a
+    term such as |y − γ| would put a kink at the minimiser.
     """
     centre, width = law.mean.detach().double(), law.stddev.detach().double()
     if not width.isfinite():
         raise ValueError(f"labels must have a finite variance, got {float(width) ** 2}")
-    t = 0.2 * (torch.arange(-50, 50, dtype=torch.float64) + 0.5)
-    labels = centre + width * t.sinh()
-    weights = _density(law, support, labels) * t.cosh()
+    edges = getattr(support, "base_constraint", support)  # a mixture wraps its members'
+    bounded = hasattr(edges, "lower_bound") or hasattr(edges, "upper_bound")
+    onto = distributions.biject_to(edges if bounded else constraints.real)
+    middle = onto.inv(centre)
+    spread = width / onto.log_abs_det_jacobian(middle, centre).exp()
+    step, spread = (0.1, spread.clamp(max=1)) if bounded else (0.2, spread)
+    t = step * (torch.arange(-50, 50, dtype=torch.float64) + 0.5)
+    labels = onto(z := middle + spread * t.sinh())
+    weights = _density(law, support, labels) * t.cosh() * onto.log_abs_det_jacobian(z, labels).exp()
+    if bounded and not abs(step * spread * weights.sum() - 1) < 1e-4:
+        raise ValueError("labels must have a smooth density, with little mass right at its edge")
     kept = weights * t.cosh() ** 2 > 1e-14 * weights.sum()
     return _normalised(labels[kept], weights[kept], centre, width)
 

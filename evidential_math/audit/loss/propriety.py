@@ -57,9 +57,13 @@ def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
     clearly = 1.0 if risk.loss.coupled else 1e-5
     # Rounding error moves a minimiser too, the more so the flatter the risk is.
     clearly += 1e3 * float(noise.of_value(truths, np.zeros(len(truths))).max()) / noise.scale
-    witness, confirmed = [], True
+    witness, confirmed, left_out = [], True, ""
     for truth in truths:
-        own = _under(truth, risk)
+        try:
+            own = _under(truth, risk)
+        except ValueError as error:
+            confirmed, left_out = False, f"Not every truth could be tried: {error}."
+            continue
         rivals, land = [descend(own, noise, truth[None]).x[0]], None
         if chart.distance(rivals[0], truth) <= clearly:
             land = survey(own, noise, random)
@@ -96,5 +100,7 @@ def by_search(risk: Risk, noise: Noise, random: np.random.Generator) -> Finding:
         searched += f" No descent beat any of {tried} more, with evidence from 0.1 to 1e4."
         summary = "Each of three true distributions is the one minimiser of its own expected loss."
         return Finding(True, summary, witness, searched)
-    summary = "The minimisers could not be told from the truths, nor shown to equal them."
+    summary = (
+        left_out or "The minimisers could not be told from the truths, nor shown to equal them."
+    )
     return Finding(None, summary, witness, searched)
