@@ -102,8 +102,8 @@ class Calibration:
         """The distribution of y under `scale`. It has no guarantee of coverage.
 
         Numbers and counts keep their mean. Counts get a negative binomial, which is never narrower
-        than a Poisson distribution. For numbers it computes in float64, since a stretch would
-        magnify the rounding too.
+        than a Poisson distribution. For numbers it computes in float64, if the device has that,
+        since a stretch would magnify the rounding too.
         """
         if math.isnan(self.scale):
             raise TypeError("a predictive of bounded numbers has no scale: use interval")

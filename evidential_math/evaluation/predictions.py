@@ -1,7 +1,7 @@
 """One view of a family, a torch distribution or an ensemble, at the elements that a mask keeps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, distributions
 from torch.distributions import Distribution
 
 from .. import _checks
+from .._devices import wide
 from ..families import scores
 from ..families.base import Family
 from ..families.likelihood import Likelihood, find, of_kind
@@ -29,10 +30,11 @@ def _epsilon(x: Tensor) -> float:
     return torch.finfo(x.dtype).eps if x.is_floating_point() else 0.0
 
 
-def predictive_of(q: Any, name: str) -> Any:
+def predictive_of(q: Any, name: str, cast: Callable[[Tensor], Tensor] = in_float64) -> Any:
+    """``cast`` is for an ensemble's samples, before they are pooled."""
     if isinstance(q, Reference):
         likelihood, samples = q._checked(name)
-        return likelihood._pooled({part: in_float64(x) for part, x in samples.items()})
+        return likelihood._pooled({part: cast(x) for part, x in samples.items()})
     if isinstance(q, list) and q and isinstance(q[0], Family):
         return pooled(q)
     if isinstance(q, distributions.OneHotCategorical):
@@ -89,9 +91,14 @@ class Prediction:
         return sized.get(self.kind, self.kind)
 
     @cached_property
+    def on_device(self) -> Any:
+        """The predictive where the model is. `predictive` leaves a device that has no float64."""
+        return predictive_of(self.given, self.name, wide)
+
+    @cached_property
     def like(self) -> Tensor:
         """An empty tensor on the model's device, and in its dtype or at least in float32."""
-        mean = predictive_of(self.given, self.name).mean
+        mean = self.on_device.mean
         return mean.new_empty(0, dtype=torch.promote_types(mean.dtype, torch.float32))
 
     @cached_property

@@ -13,6 +13,7 @@ from torch.distributions.utils import probs_to_logits
 from .._devices import widest
 from .._torch_internals import tree_leaves
 from ..families.base import Family
+from ..families.batched import Indexable
 from ..families.scalar import double
 from ..families.scores import Array
 
@@ -46,9 +47,11 @@ def in_float64(x: Any, copies: dict[int, Any] | None = None) -> Any:
         return copies[id(x)]
     if isinstance(x, Tensor):
         return double(x) if x.is_floating_point() else x
-    if isinstance(x, Family):
+    if isinstance(x, Indexable):  # a family, or what one of our heads returns
         devices = [leaf.device for leaf in tree_leaves(x) if isinstance(leaf, Tensor)]
-        return (x.cpu() if torch.float32 in map(widest, devices) else x).to(torch.float64)
+        x = x.cpu() if torch.float32 in map(widest, devices) else x
+    if isinstance(x, Family):
+        return x.to(torch.float64)
     if isinstance(x, torch.nn.Module):
         return copy.deepcopy(x).double()
     if type(x) in (list, tuple):

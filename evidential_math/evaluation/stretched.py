@@ -100,7 +100,8 @@ class ScaleFit:
 def rescaled(prediction: Prediction, scale: float, like: Tensor | None = None) -> Distribution:
     p = prediction.predictive
     if prediction.kind != "counts":
-        return Stretched(p, scale)
+        moved = like is not None and like.device != p.mean.device
+        return Stretched(prediction.on_device if moved else p, scale)
     like = p.mean if like is None else like
     mean = p.mean.clamp(min=torch.finfo(like.dtype).tiny)
     rate = 1 / (scale**2 * p.variance / mean - 1).clamp(min=1e-8)

@@ -637,7 +637,7 @@ def test_a_prediction_has_the_gradient_in_x():
 
 
 @pytest.mark.parametrize("likelihood", ["normal", "bernoulli", "poisson", "categorical"])
-def test_it_works_on_a_device_without_float64(likelihood, tmp_path, monkeypatch):
+def test_it_works_on_a_device_without_float64(likelihood, tmp_path):
     pytest.importorskip("triton")
     from without_gpu.device import Device
 
@@ -649,21 +649,12 @@ def test_it_works_on_a_device_without_float64(likelihood, tmp_path, monkeypatch)
     on_host = call()
     expected = on_host(new)._parameters()
     with Device("mps").running() as mps:
-
-        def copied(module, copy=copy.deepcopy):  # the simulation marks a storage, not its copies
-            module = copy(module)
-            for parameter in module.parameters():
-                mps.put(parameter)
-            return module
-
-        monkeypatch.setattr(em.reference.predictor, "copy", SimpleNamespace(deepcopy=copied))
+        model, refits[:] = model.to("mps"), [refit.to("mps") for refit in refits]
         made = call()
         made.save(tmp_path / "saved.npz")
-        on_host.model = copied(on_host.model)
         loaded = Linearised.load(tmp_path / "saved.npz", model)
         found = []
-        # `Module.to` works through `_apply`, also from a module that holds the predictor.
-        for predictor in made, loaded, on_host._apply(lambda x: x.to("mps")):
+        for predictor in made, loaded, on_host.to("mps"):
             parameters = predictor(mps.put(new.clone()))._parameters()
             assert all(map(mps.holds, parameters.values()))
             found.append({name: values.cpu() for name, values in parameters.items()})

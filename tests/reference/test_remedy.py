@@ -104,11 +104,10 @@ def test_a_reference_may_lie_on_a_device_without_float64(name):
     with Device("mps").running() as device:
         there = Reference({key: device.put(x.clone()) for key, x in reference.samples.items()})
         found = there.compare(type(q)(**{k: device.put(x.clone()) for k, x in parameters.items()}))
-        with mock.patch("torch.nn.Module.to", lambda module, _: module):  # it stays on the CPU
-            model = distil(there, X, steps=3)
+        mean = distil(there, X.to("mps"), steps=3)(X.to("mps")).mean.cpu()
     for part, comparison in expected[0].items():
         torch.testing.assert_close(vars(found[part]), vars(comparison))
-    assert torch.equal(model(X).mean, expected[1])
+    torch.testing.assert_close(mean, expected[1])
 
 
 def test_the_seed_decides_and_the_global_generator_is_left_alone(rates):

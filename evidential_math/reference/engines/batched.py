@@ -118,7 +118,7 @@ class Batched:
         except Exception as error:  # if the model itself is at fault, the loop will show it
             raise Unsupported(f"vmap cannot batch the model: {error}") from error
         for mine, theirs in zip(together, alone, strict=True):
-            if (mine - theirs).norm() > 1e-3 * theirs.norm():
+            if torch.linalg.norm(mine - theirs) > 1e-3 * torch.linalg.norm(theirs):
                 raise Unsupported("vmap gives the members other gradients than they have alone")
 
     def _own_gradient(self, member: Member, size: int) -> Tensor:
