@@ -61,6 +61,7 @@ MODELS = {
     "Laplace": lambda x: D.Laplace(x[:, 0], x[:, 1].exp()),
     "Reference": lambda x: Reference({"mean": x.T, "variance": x.T.exp()}),
     "Dirichlets": lambda x: [MODELS["Dirichlet"](z) for z in (x, -x)],
+    "Normals": lambda x: [MODELS["Normal"](z) for z in (x, -x)],
     "NIGs": lambda x: [MODELS["NIG"](z) for z in (x, -x)],
 }
 

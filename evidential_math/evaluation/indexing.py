@@ -56,7 +56,7 @@ def taken(q: Any, where: Index) -> Any:
     if isinstance(q, Reference):
         return replace(q, samples={name: x[(slice(None), *where)] for name, x in q.samples.items()})
     if isinstance(q, list):
-        return [member[where] for member in q]
+        return [taken(member, where) for member in q]
     if type(q) is distributions.MultivariateNormal:
         return type(q)(q.loc[where], scale_tril=q.scale_tril[where], validate_args=False)
     if type(q) not in _PLAIN:

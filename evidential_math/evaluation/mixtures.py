@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, distributions
 from torch.distributions import Distribution
@@ -13,13 +14,14 @@ from torch.nn.functional import logsigmoid
 from ..families import scores
 from ..families.base import Family
 from ..families.batched import stack
-from ..families.likelihood import find
+from ..families.likelihood import find, likelihood_of
 from ..families.scores import Array
+from ..families.targets import kind_of
 from ..reference.distribution import Reference
 
 
 def as_model(q: Any, name: str) -> Any:
-    """An ensemble as a list of one family's members, or as a `Reference` that names its family."""
+    """An ensemble as a list of like members, or as a `Reference` that names its family."""
     while isinstance(q, distributions.Independent):
         q = q.base_dist
     if isinstance(q, Reference):
@@ -31,14 +33,20 @@ def as_model(q: Any, name: str) -> Any:
     kinds = {f"{type(x).__name__} {[*x.batch_shape, *x.event_shape]}": x for x in members}
     if len(kinds) > 1:
         raise ValueError(f"the members of {name} must have one class and shape, got {list(kinds)}")
-    if isinstance(members[0], Family):
-        return members
-    if (likelihood := find(members[0])) is None:
+    if not isinstance(members[0], Family) and find(members[0]) is None:
         raise TypeError(
             f"the members of {name} must be families, or a Categorical, Bernoulli, Poisson, Normal "
             f"or MultivariateNormal each, got {type(members[0]).__name__}"
         )
-    thetas = [likelihood._theta(x) for x in members]
+    return members
+
+
+def as_samples(q: Any) -> Any:
+    """A list of ordinary networks' predictions as a `Reference`, and any other model as it is."""
+    if not is_ensemble(q) or isinstance(q[0], Family):
+        return q
+    likelihood = likelihood_of(q[0])
+    thetas = [likelihood._theta(x) for x in q]
     samples = {part: torch.stack([x[part] for x in thetas]) for part in likelihood.parts}
     return Reference(samples, family=likelihood.family)
 
@@ -47,15 +55,17 @@ def is_ensemble(q: Any) -> bool:
     return isinstance(q, list | tuple) and bool(q) and all(isinstance(x, Distribution) for x in q)
 
 
-def pooled(members: Sequence[Family]) -> Distribution:
-    """The mean of their predictives."""
-    each = [q.predictive() for q in members]
+def pooled(members: Sequence[Any]) -> Distribution:
+    """The mean of their predictives. Classes are pooled by their logits, which do not saturate."""
+    each: Any = [q.predictive() if isinstance(q, Family) else q for q in members]
     if isinstance(each[0], distributions.Categorical | distributions.Bernoulli):
-        logits = torch.stack([p.logits for p in each])  # type: ignore[attr-defined]
+        logits = torch.stack([p.logits for p in each])
         if isinstance(each[0], distributions.Categorical):
             return distributions.Categorical(logits=logits.logsumexp(0), validate_args=False)
         odds = logsigmoid(logits).logsumexp(0) - logsigmoid(-logits).logsumexp(0)
         return distributions.Bernoulli(logits=odds, validate_args=False)
+    if not isinstance(members[0], Family):
+        return likelihood_of(members[0])._pooled(as_samples(members).samples)
     equal = each[0].mean.new_full((len(each),), -math.log(len(each)))
     weights = distributions.Categorical(logits=equal, validate_args=False)
     return Mixture(weights, stack(members, -1).predictive(), validate_args=False)
@@ -77,6 +87,17 @@ class Mixture(distributions.MixtureSameFamily):
 def _(p: Mixture) -> tuple[Array, Array]:
     centres, variances = scores.moments(p.component_distribution)
     return centres.mean(-1), variances.mean(-1) + centres.var(-1)
+
+
+@scores.crps.register
+def _(p: Mixture, y: Array) -> Array:
+    """The cdf of members that lie far apart is a staircase, with a piece for each step."""
+    if kind_of(p) == "counts":
+        return scores.crps.dispatch(object)(p, y)
+    members, each = p.component_distribution, np.expand_dims(y, -1)
+    knots = np.concatenate(scores.interval(members, 0 * each + 0.998), -1)
+    found = scores.integrated_crps(p, y, *np.moveaxis(knots, -1, 0))
+    return np.where(np.isinf(scores.crps(members, each)).any(-1), math.inf, found)
 
 
 @scores.elementwise.register

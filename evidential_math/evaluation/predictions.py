@@ -19,7 +19,7 @@ from ..families.likelihood import Likelihood, find, of_kind
 from ..families.scores import Array, array
 from ..families.targets import Kind, kind_of
 from ..reference.distribution import Reference
-from .mixtures import as_model, pooled
+from .mixtures import as_model, as_samples, is_ensemble, pooled
 from .rounding import ROUNDING, Rounded, in_float64
 
 Model = Distribution | Sequence[Distribution] | Reference
@@ -35,7 +35,7 @@ def predictive_of(q: Any, name: str, cast: Callable[[Tensor], Tensor] = in_float
     if isinstance(q, Reference):
         likelihood, samples = q._checked(name)
         return likelihood._pooled({part: cast(x) for part, x in samples.items()})
-    if isinstance(q, list) and q and isinstance(q[0], Family):
+    if is_ensemble(q):
         return pooled(q)
     if isinstance(q, distributions.OneHotCategorical):
         return q._categorical
@@ -62,8 +62,9 @@ class Prediction:
 
     def __init__(self, q: Model, name: str = "q") -> None:
         self.given, self.name = as_model(q, name), name
-        self.q = in_float64(self.given) if isinstance(self.given, Family | list) else self.given
-        self.predictive = p = scores.stable(in_float64(predictive_of(self.q, name)))
+        exact = in_float64(self.given) if isinstance(self.given, Family | list) else self.given
+        self.q = as_samples(exact)
+        self.predictive = p = scores.stable(in_float64(predictive_of(exact, name)))
         self.shape = p.batch_shape + p.event_shape
         self.kind: Kind = kind_of(p)
         self.size = math.prod(p.event_shape)

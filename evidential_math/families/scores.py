@@ -92,7 +92,7 @@ def interval(p: Any, level: Array) -> tuple[Array, Array]:
 @functools.singledispatch
 def crps(p: Any, y: Array) -> Array:
     """∫(F(x) − [y ≤ x])² dx, by a sum for counts and by quadrature for real numbers."""
-    return _summed_crps(p, y) if kind_of(p) == "counts" else _integrated_crps(p, y)
+    return _summed_crps(p, y) if kind_of(p) == "counts" else integrated_crps(p, y)
 
 
 def _summed_crps(p: Any, y: Array) -> Array:
@@ -106,15 +106,16 @@ def _summed_crps(p: Any, y: Array) -> Array:
     return total + np.maximum(y - start, 0)
 
 
-def _integrated_crps(p: Any, y: Array) -> Array:
-    """Gauss's rule in u, for x = centre + scale·sinh u, on pieces that end at 0 and at y."""
+def integrated_crps(p: Any, y: Array, *knots: Array) -> Array:
+    """Gauss's rule in u, for x = centre + scale·sinh u, in pieces that end at 0, y and knots."""
     low, high = interval(p, 0 * y + 0.5)
     centre, scale = (low + high) / 2, (high - low) / 2
     at = np.arcsinh((y - centre) / scale)
     left, right = np.minimum(at, 0), np.maximum(at, 0)
     ends = [*(left - x for x in (30, 12, 3, 0)), *(right + x for x in (0, 3, 12, 30))]
+    ends += [np.arcsinh((x - centre) / scale) + 0 * at for x in knots]
     total = np.zeros_like(y)
-    for a, b in itertools.pairwise(ends):
+    for a, b in itertools.pairwise(np.sort(ends, 0)):
         for node, weight in zip(*special.roots_sh_legendre(20), strict=True):
             u = a + node * (b - a)
             gap = cdf(p, centre + scale * np.sinh(u)) - (u > at)

@@ -68,6 +68,9 @@ class Reference:
             raise ValueError(
                 f"the samples must have shape [d, inputs, ...] with d ≥ 2, got {list(mean.shape)}"
             )
+        if len({len(x) for x in samples.values() if x.dim() >= mean.dim()}) > 1:
+            shapes = {part: list(x.shape) for part, x in samples.items()}
+            raise ValueError(f"{whose}'s parts must have the same members, got the shapes {shapes}")
         return likelihood, samples
 
     def _part(self, likelihood: Likelihood, name: str, whose: str = "the reference") -> Tensor:

@@ -1,8 +1,11 @@
 """A list of evidential networks' predictions is their mixture, as its samples of θ show."""
 
+import numpy as np
 import pytest
 import torch
 from pytest import approx  # noqa: PT013
+from scipy import integrate, stats
+from torch import distributions as D
 
 import evidential_math as em
 from evidential_math.evaluation.predictions import Prediction
@@ -62,10 +65,29 @@ def test_equal_members_are_one_model(kind):
     )
 
 
+def test_ordinary_members_keep_their_logits():
+    logits, y = 90 * torch.randn(30, 3), torch.randint(2, (30,))
+    for q in D.Categorical(logits=logits), D.Bernoulli(logits=logits[:, 0]):
+        assert em.evaluate([q, q], y).scores["nll"] == approx(em.evaluate(q, y).scores["nll"])
+
+
+@pytest.mark.parametrize("gap", [5, 50])
+def test_the_crps_of_members_that_lie_far_apart(gap):
+    centres, x = (0.0, gap, 3.0 * gap), np.linspace(-20, 200, 220_001)
+    cdf = np.mean([stats.t.cdf(x, 10, centre, 0.3) for centre in centres], 0)
+    crps = integrate.trapezoid((cdf - (x >= 0.1005)) ** 2, x)
+    members = [em.NormalInverseGamma(centre, 9.0, 5.0, 0.405) for centre in centres]
+    assert em.evaluate(members, 0.1005).scores["crps"] == approx(crps, 1e-4)
+
+
 def test_members_without_a_mean_are_calibrated():
     x, y = torch.randn(2, 200)
     members = [em.NormalInverseGamma(centre, 1.0, 0.4, 0.1) for centre in (x, -x)]
     assert 0.1 < (fix := em.calibrate(members, y)).scale < 10
+    assert (
+        em.evaluate([members[0], em.NormalInverseGamma(x, 1.0, 0.2, 0.1)], y).scores["crps"]
+        == np.inf
+    )
     assert fix.predictive(members).log_prob(y).isfinite().all()
 
 
@@ -74,8 +96,9 @@ def test_members_without_a_mean_are_calibrated():
     [
         ([em.Beta([1.0], 1.0), em.Gamma([1.0], 1.0)], [0], "one class and shape"),
         ([em.Beta([1.0], 1.0), em.Beta([1.0, 2.0], 1.0)], [0], r"'Beta \[1\]', 'Beta \[2\]'"),
-        ([torch.distributions.Laplace(0.0, 1.0)] * 2, 0, "must be families, or"),
+        ([D.Laplace(0.0, 1.0)] * 2, 0, "must be families, or"),
         ([em.Beta([1.0], 1.0)] * 2, None, "y is missing"),
+        (Reference({"mean": torch.ones(2, 1), "variance": torch.ones(3, 1)}), [0], "same members"),
         ([torch.zeros(1, 2)] * 2, [0], "for logits"),
     ],
 )
