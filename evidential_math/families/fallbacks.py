@@ -1,6 +1,7 @@
 """Expectations over a family's predictive, for the measures that it has no closed form of."""
 
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,6 +13,11 @@ from .._checks import readable
 from .._devices import seeded, widest
 
 DRAWS = 4096
+_MOST_IN_A_DRAW = 0.1
+_HEAVY_TAIL = (
+    "a generic measure is NaN where it depends on the far tail of the predictive, and may be "
+    "infinite: give the family a method with its closed form"
+)
 _TAIL = 1e-8  # a cdf that is nearer to 0 or 1 may have lost half of its digits
 
 
@@ -30,26 +36,37 @@ def expectation(law: Distribution, f: Callable[[Tensor], Tensor], like: Tensor) 
     """E f(y), where f takes values of y along a new axis 0. The result has the dtype of ``like``.
 
     It is a sum if y has finitely many values, a quadrature if y is a real number with quantiles,
-    and otherwise the mean of `DRAWS` draws, which are the same at every call.
+    and otherwise the mean of `DRAWS` draws, which are the same at every call. The last two are
+    finite whatever the truth is, so they give NaN where their extreme terms carry too much.
     """
-    y, weights = _weighted_values(law, like.device)
-    return (weights * f(y)).sum(0).to(like.dtype)
+    y, weights, most = _weighted_values(law, like.device)
+    terms = weights * f(y)
+    sizes = terms.detach().abs()
+    unsure = (sizes > most * sizes.sum(0)).any(0)
+    if readable(unsure) and unsure.any():
+        warnings.warn(_HEAVY_TAIL, RuntimeWarning, stacklevel=2)
+    return terms.sum(0).masked_fill(unsure, math.nan).to(like.dtype)
 
 
-def _weighted_values(law: Distribution, device: torch.device) -> tuple[Tensor, Tensor | float]:
+def _weighted_values(
+    law: Distribution, device: torch.device
+) -> tuple[Tensor, Tensor | float, Tensor | float]:
+    """Values of y, their weights, and the largest share of the sum that each may carry."""
     if law.has_enumerate_support:
         y = law.enumerate_support()
-        return y, law.log_prob(y).exp()
+        return y, law.log_prob(y).exp(), math.inf
     if not law.event_shape and not getattr(law.support, "is_discrete", False):
         levels, weights = (x.view(-1, *[1] * len(law.batch_shape)) for x in normal_scores(device))
+        most = torch.full_like(weights, math.inf)
+        most[0] = most[-1] = 1e-4  # about as much lies beyond an end as on it
         with suppress(NotImplementedError):
-            return law.icdf(levels), weights
+            return law.icdf(levels), weights, most
     with seeded(0, device):
         y = law.rsample((DRAWS,)) if law.has_rsample else law.sample((DRAWS,))
     if law.has_rsample:
-        return y, 1 / DRAWS
+        return y, 1 / DRAWS, _MOST_IN_A_DRAW
     log_mass = law.log_prob(y)  # these weights are equal, but carry the gradient of the law
-    return y, (log_mass - log_mass.detach()).softmax(0)
+    return y, (log_mass - log_mass.detach()).softmax(0), _MOST_IN_A_DRAW
 
 
 def log_interval_probability(law: Distribution, lower: Tensor, upper: Tensor) -> Tensor:

@@ -78,6 +78,18 @@ def test_the_generic_measures_agree_with_the_closed_forms(name, family, paramete
     assert (slopes[0] - slopes[1]).norm() <= 2 * tolerance * slopes[1].norm()
 
 
+@pytest.mark.parametrize("quantiles", [True, False])
+def test_a_generic_measure_is_not_finite_where_the_true_one_is_infinite(quantiles, monkeypatch):
+    """Var μ = β/((α − 1)ν) exists only for α > 1."""
+    q = bare(em.NormalInverseGamma)(0.0, 1.0, torch.tensor([0.6, 1.0, 5.0]).double(), 4.0)
+    if not quantiles:
+        monkeypatch.setattr(type(q.predictive()), "icdf", torch.distributions.Distribution.icdf)
+    with pytest.warns(RuntimeWarning, match="far tail"):
+        found = measures.variance_decomposition(q).epistemic
+    assert found[:2].isnan().all()
+    assert found[2].item() == pytest.approx(1, rel=0.1 if not quantiles else 1e-6)
+
+
 def test_the_manuals_family_has_a_censored_loss():
     loc = torch.zeros(4, dtype=torch.float64, requires_grad=True)
     lower, upper = [1.0, -math.inf, -1.0, 0.5], [math.inf, 0.3, 2.0, 0.5]
