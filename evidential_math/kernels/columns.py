@@ -34,32 +34,44 @@ def arrangement(tensors: Sequence[Tensor]) -> Arrangement | None:
     if not is_worthwhile(first := tensors[0]):
         return None
     for count in 4, 2:
-        some = tensors[:count]
-        if len(some) == count and are_columns(some) and len({x.requires_grad for x in some}) == 1:
-            return Arrangement(first.stride(), count, joined(some).is_contiguous())
+        if len(tensors) >= count and (found := _as_columns(tensors[:count])):
+            return found
     return Arrangement(first.stride())
 
 
 def are_columns(tensors: Sequence[Tensor]) -> bool:
     """Whether the tensors are all the ``x[..., i]``, in order, of an x without gaps or overlaps."""
-    first, count = tensors[0], len(tensors)
-    start = first.storage_offset()
+    return _as_columns(tensors) is not None
+
+
+def _as_columns(tensors: Sequence[Tensor]) -> Arrangement | None:
+    start = tensors[0].storage_offset()
     step = tensors[1].storage_offset() - start
-    if step <= 0 or not _is_dense((*first.shape, count), (*first.stride(), step)):
-        return False
-    layouts = {(x.dtype, x.shape, x.stride(), x.untyped_storage().data_ptr()) for x in tensors}
-    offsets = [x.storage_offset() for x in tensors]
-    return len(layouts) == 1 and offsets == list(range(start, start + count * step, step))
+    if step <= 0:
+        return None
+    kinds = {
+        (x.shape, x.stride(), x.dtype, x.requires_grad, x.untyped_storage().data_ptr())
+        for x in tensors
+    }
+    offsets, count = [x.storage_offset() for x in tensors], len(tensors)
+    if len(kinds) > 1 or offsets != list(range(start, start + count * step, step)):
+        return None
+    shape, strides, *_ = kinds.pop()
+    return _if_dense(shape, strides, count, step)
 
 
 @functools.lru_cache(1024)
-def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+def _if_dense(
+    shape: torch.Size, strides: tuple[int, ...], count: int, step: int
+) -> Arrangement | None:
+    axes = [(stride, size) for stride, size in zip(strides, shape, strict=True) if size != 1]
+    axes.append((step, count))
     expected = 1
-    for stride, size in sorted(zip(strides, shape, strict=True)):
-        if size != 1 and stride != expected:
-            return False
+    for stride, size in sorted(axes):
+        if stride != expected:
+            return None
         expected *= size
-    return True
+    return Arrangement(strides, count, interleaved=axes == sorted(axes, reverse=True))
 
 
 def joined(columns: Sequence[Tensor]) -> Tensor:

@@ -199,7 +199,8 @@ class Parts(Call):
         dtype, backend = like[0].dtype, backends.choose(like[0].device)
         self._ones = [torch.ones((), dtype=dtype, device="cpu")] * len(program.summands)
         needed = [False] * len(like) + [True] * len(self._ones)
-        super().__init__(program, backend, dtype, [*like, *self._ones], needed)
+        inputs = [*like, *self._ones]
+        super().__init__(program, backend, dtype, inputs, needed, False, columns.arrangement(like))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         total, slopes = self.launch([*inputs, *self._ones])

@@ -18,6 +18,27 @@ from evidential_math.reference.members import Member
 AMINI, SENSOY = em.methods.Amini2020(), partial(em.methods.Sensoy2018(), epoch=3)
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("head", "loss", "count"),
+    [
+        (em.nn.NormalInverseGammaHead(None, dim=1), AMINI, 3),
+        (em.nn.DirichletHead(None, 19, dim=1), SENSOY, 4),  # one counts the labels
+    ],
+)
+def test_a_channels_first_head_is_not_copied(head, loss, count, memory_format):
+    z = torch.randn(8, head.raw_features, 24, 40).contiguous(memory_format=memory_format)
+    y = torch.zeros(8, 24, 40, dtype=torch.long if loss is SENSOY else z.dtype)
+    upstream = torch.ones(())
+    with Device().running() as device:
+        for x in z.requires_grad_(), y, upstream:
+            device.put(x)
+        loss(head(z), y).backward(upstream)  # copies a gradient that does not lie as z does
+    assert set(device.launches) <= {"triton", "sum"}
+    assert len(device.launches) == count
+    assert device.waits == []
+
+
 @pytest.mark.parametrize(
     ("head", "loss"),
     [

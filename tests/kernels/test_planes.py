@@ -122,3 +122,28 @@ def test_nothing_is_allocated_but_the_gradient_in_the_network_s_layout(name, lay
     y = torch.empty_like(like[..., 0] if name == "dirichlet" else like, dtype=y.dtype).copy_(y)
     assert results(name, z, y)[1][0].stride() == z[0].stride()
     assert z.nbytes <= peak_bytes(lambda: results(name, z, y), z.device) < 1.1 * z.nbytes
+
+
+@pytest.mark.parametrize("name", ["nig", "dirichlet"])
+def test_variances_are_contiguous_and_nothing_else_is_allocated(name):
+    z, _ = draw(name, 3, 64, 48)
+    q = HEADS[name][0](z)
+    found = q.variance_decomposition()
+    assert all(x.is_contiguous() for x in found)
+    assert peak_bytes(q.variance_decomposition, z.device) == 3 * found.total.nbytes
+    with em.kernels.use_backend("torch"):
+        assert_close(found, q.variance_decomposition())
+
+
+@pytest.mark.parametrize("name", ["nig", "three labels"])
+def test_transforms_see_the_same_head(name):
+    (head, loss), (z, y) = HEADS[name], draw(name, 3, 5, 7)
+
+    def total(z, y):
+        return loss(head(z), y, reduction="sum")
+
+    expected = results(name, z, y, reduction="sum")[1]
+    assert_close(torch.func.grad(total)(z, y), expected)
+    assert_close(torch.vmap(torch.func.grad(total))(z[:, None], y[:, None])[:, 0], expected)
+    compiled = torch.compile(total, backend="aot_eager", fullgraph=True)
+    assert_close(torch.autograd.grad(compiled(z.requires_grad_(), y), z)[0], expected)
