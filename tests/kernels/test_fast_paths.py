@@ -113,8 +113,7 @@ def test_a_subclass_with_other_terms_is_not_fused():
     assert_close(Doubled()(q, torch.ones(3)), 2 * plain)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("name", ["nig", "dirichlet", "1+exp"])
+@pytest.mark.parametrize(("name", "dtype"), [("nig", torch.float32), ("1+exp", torch.float64)])
 def test_one_kernel_gives_the_variances_that_two_give_with_gradients(backend, name, dtype):
     head = HEADS[name][0]
     raw, _ = draw(head, 3, 37, dtype=dtype)

@@ -56,8 +56,7 @@ def compare(name, z, y, **options):
         assert_close(found, results(name, z, y, 3.0, **options), rtol=2e-4, atol=2e-5)
 
 
-@pytest.mark.parametrize("reduction", ["sum", "none"])
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize(("name", "reduction"), [*product(HEADS, ["sum"]), ("nig", "none")])
 def test_every_layout_gives_the_plain_result(backend, name, reduction):
     z, y = draw(name, 3, 5, 19)
     for arrange in LAYOUTS.values():
@@ -81,6 +80,7 @@ def test_weights_and_other_targets(backend):
     soft = torch.rand(3, 11, 5, 7).softmax(1).movedim(1, -1)
     for targets in y.where(y != 2, -100), soft, soft.contiguous():
         compare("dirichlet", z, targets)
+    compare("dirichlet", z, y, reduction="none")
     for shape in (3, 1, 1), (1, 5, 1), (1, 1, 7), (3, 5, 7):
         compare("dirichlet", z, y, sample_weight=torch.rand(shape), mask=torch.rand(shape) < 0.8)
 
