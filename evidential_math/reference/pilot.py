@@ -19,7 +19,7 @@ from .storage import stored_setting
 
 RATES = 0.001, 0.003, 0.01, 0.03, 0.1
 _NETWORKS = 4
-_FEW_STEPS = 500  # in fewer, even ten times a low rate may move the weights too little to gain
+_FEW_STEPS = 500  # in fewer, every rate may do about as badly, so longer runs compete too
 _SHARE = 0.25  # of the optimism, which is twice a fit's excess risk: a spread about 20% too wide
 
 
@@ -54,9 +54,10 @@ def _resting_rate(plan: Plan, device: torch.device) -> float:
         rounding = 1e-6 * after[~own].nanmean().abs()
         return bool((before - after)[~own].nanmean() > _SHARE * optimism.abs() + rounding)
 
-    steps = plan.epochs * math.ceil(len(members[0].x) / plan.batch_size)
+    enough = math.ceil(_FEW_STEPS / math.ceil(len(members[0].x) / plan.batch_size))
+    longer = [replace(x, epochs=enough) for x in protocols[:-1:2] if plan.epochs < enough]
     for i, rate in enumerate(RATES):
-        faster = protocols[i + 1 : None if steps < _FEW_STEPS else i + 3]
+        faster = *protocols[i + 1 : i + 3], *longer
         if not any(improves(losses(protocols[i]), losses(x)) for x in faster):
             return rate
     raise ValueError(

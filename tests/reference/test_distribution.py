@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from torch import nn
 
 import evidential_math as em
 from evidential_math.reference import Objective, bootstrap, reference_distribution
@@ -128,6 +129,19 @@ def test_default_networks_that_cannot_come_to_rest_are_refused(units):
 def test_too_few_epochs_are_refused(epochs):
     with pytest.raises(ValueError, match=f"far from rest after {epochs} epochs"):
         reference_distribution(*line(100), epochs=epochs)
+
+
+def test_epochs_that_reach_only_the_mean_of_y_are_refused():
+    def draw(rng):
+        x = rng.uniform(size=(500, 1))
+        return x, rng.random(500) < 0.5 + 0.4 * np.sin(3 * x[:, 0])
+
+    def make_model():
+        layers = nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh()
+        return nn.Sequential(*layers, em.nn.BernoulliHead(32))
+
+    with pytest.raises(ValueError, match="far from rest"):
+        reference_distribution(make_model, draw, ZERO, epochs=2)
 
 
 @pytest.mark.parametrize("options", [{}, {"epochs": 300}])
