@@ -1,7 +1,7 @@
-"""Run the study ``comparison`` on five populations, and print the tables.
+"""Run the study ``comparison`` on five populations, print its tables, and redraw its figure.
 
 Run ``python tools/compare_populations.py DATA [FOLDER]``. populations.py says what DATA holds.
-The study's report and its figure are in FOLDER.
+The study's report is in FOLDER.
 """
 
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 from evidential_math.experiments.studies import Table, run_experiment
 from evidential_math.experiments.studies.population import simulated
-from pages import markdown
+from pages import keep_figure, markdown
 from populations import UCI, mnist, uci
 
 from evidential_math.audit.table.estimators import ESTIMATORS
@@ -29,6 +29,7 @@ def populations(data: Path) -> dict[str, Table]:
 def main(data: Path, folder: Path = Path("evidential-results/populations")) -> None:
     tables = populations(data)
     found = run_experiment("comparison", out=folder, preset="paper", tables=tables, progress=True)
+    keep_figure(folder / "figures/comparison.png", "comparison.png")
     means = pd.DataFrame(found["summary"]).pivot_table("value", "model", ["quantity", "population"])
     summary = (
         [

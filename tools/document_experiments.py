@@ -10,10 +10,8 @@ import re
 import sys
 from pathlib import Path
 
-from pages import DOCS, fill, markdown
-from PIL import Image
+from pages import DOCS, fill, keep_figure, markdown
 
-WIDTH = 1400
 MODELS = {
     "outer": "Outer",
     "outer_reg": "Outer with λ",
@@ -21,12 +19,6 @@ MODELS = {
     "inner_reg": "Inner with λ",
 }
 STUDIES = "classification", "regression", "counts", "multiclass", "multivariate"
-
-
-def shrink(source: Path, target: Path) -> None:
-    with Image.open(source) as image:
-        image.thumbnail((WIDTH, image.height), Image.Resampling.LANCZOS)
-        image.convert("RGB").quantize(256).save(target, optimize=True)
 
 
 def width_ratios(folder: Path, study: str) -> list[str]:
@@ -45,7 +37,7 @@ def main(paper: Path, published: Path) -> None:
 
     page = (DOCS / "paper.md").read_text("utf-8")
     for preset, stem in re.findall(r"\(figures/(paper|published)-(.+?)\.png\)", page):
-        shrink(folders[preset] / f"figures/{stem}.png", DOCS / f"figures/{preset}-{stem}.png")
+        keep_figure(folders[preset] / f"figures/{stem}.png", f"{preset}-{stem}.png")
 
 
 if __name__ == "__main__":

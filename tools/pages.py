@@ -1,8 +1,10 @@
-"""Rewrites the generated tables of the manual. Each follows a comment ``<!-- NAME -->``."""
+"""Rewrites the manual's figures, and its tables that follow a comment ``<!-- NAME -->``."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from PIL import Image
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
@@ -21,3 +23,10 @@ def fill(page: str, tables: Mapping[str, str]) -> None:
         before, after = re.split(rf"(?<=<!-- {name} -->\n)(?:\n(?:\|.*\n)+)?", text)
         text = f"{before}\n{table}{after}"
     (DOCS / page).write_text(text, "utf-8")
+
+
+def keep_figure(source: Path, name: str) -> None:
+    """Store a smaller copy among the manual's figures."""
+    with Image.open(source) as image:
+        image.thumbnail((1400, image.height), Image.Resampling.LANCZOS)
+        image.convert("RGB").quantize(256).save(DOCS / "figures" / name, optimize=True)
