@@ -410,6 +410,7 @@ def test_a_class_that_falls_short_in_few_rows_leaves_the_verdict_open():
 def test_each_site_is_covered_from_the_audit_to_the_predictions(run, command):
     frame = table(5000)
     frame["y"] += 9 * (frame.kind == "a") * np.random.default_rng(1).normal(size=5000)
+    frame.loc[::50, "kind"] = None  # the gaps are a group too
     frame[:2000].to_csv("data.csv", index=False)
     frame.loc[4999, "kind"] = "new"
     frame[2000:].assign(kind=frame.kind.str.upper()).to_csv("new.csv", index=False)
@@ -423,8 +424,10 @@ def test_each_site_is_covered_from_the_audit_to_the_predictions(run, command):
     assert held.mean()[["A", "NA"]].tolist() == pytest.approx([0.9, 0.9], abs=0.075)
     assert written.interval_high.iloc[-1] == math.inf
     remedy, rows = Remedy.load("r.npz"), frame[2000:2100]
-    assert remedy.interval(rows)[1].tolist() == pytest.approx(written.interval_high[:100].tolist())
-    assert set(remedy.calibrate(rows, rows.y).calibration.groups) == {"a", "NA"}
+    with pytest.warns(RuntimeWarning):  # of the gaps
+        high, groups = remedy.interval(rows)[1], remedy.calibrate(rows, rows.y).calibration.groups
+    assert high.tolist() == pytest.approx(written.interval_high[:100].tolist())
+    assert set(groups) == {"a", "NA", ""}
 
 
 def test_it_has_a_short_repr_and_a_view_for_notebooks(found):
@@ -530,7 +533,7 @@ def judged(*, shift=0.0, rank=0.9, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100)
         ({"shift": 1.0}, None, "not predict the held-out rows clearly better than a constant"),
         ({"held": (0.65, 0.75)}, None, "held 70% of the labels"),
         ({"shift": 0.3}, "remedy", "gradient boosting is clearly better"),
-        ({"shift": 1.0}, None, "gradient boosting beats a constant"),
+        ({"shift": 1.0}, None, "gradient boosting is clearly better"),
         ({"rank": 0.29}, "remedy", "only loosely linked to the reference's (rank agreement 0.29)"),
     ],
 )

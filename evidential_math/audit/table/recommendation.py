@@ -123,10 +123,6 @@ class Judge:
                 clauses.append(
                     f"its likeliest class misses {error:.0%} of {worst}, so use its sets"
                 )
-        if self._lower(BOOSTING, name or CONSTANT, "error"):
-            clauses.append(
-                "gradient boosting is clearly better"
-                if name
-                else f"gradient boosting beats a constant, and em.calibrate gives it {self._kind}"
-            )
+        if self._lower(BOOSTING, name or "remedy", "error"):
+            clauses.append("gradient boosting is clearly better")
         return [f"For the prediction alone, {'; '.join(clauses)}."] * bool(clauses)
