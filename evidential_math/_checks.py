@@ -58,7 +58,7 @@ def readable(x: Tensor) -> bool:
 
 def together(like: Tensor) -> AbstractContextManager[None]:
     """Makes the checks of a ``with`` block at its end, so that they wait for the device once."""
-    if like.is_cpu or not readable(like) or in_torch_func():
+    if like.is_cpu or torch.compiler.is_compiling() or in_torch_func():
         return _AT_ONCE
     return _AT_ONCE if _postponed.get() else _Postponed(like.device)
 

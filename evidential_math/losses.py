@@ -11,7 +11,7 @@ from ._devices import placed
 from ._memory import require_dense
 from ._weighting import may_occur, result_dtype, spelled_out, weigh
 from .families.base import Base, Family, Position, require_family
-from .kernels import cache, chores
+from .kernels import cache
 
 __all__ = ["inner_loss", "outer_loss"]
 
@@ -132,7 +132,7 @@ def _loss(
                 with _checks.together(y):
                     q._check_target(y.masked_fill(y == label, 0) if ignoring else y)
             if ignoring and reduction == "mean":
-                tensors.append(chores.share(y, label, result_dtype(q, y)))
+                tensors.append(known.share(y, label))
             return known(tensors, numbers)
         caller = cache.Caller(key, tensors)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._torch_internals import is_transformed
-from . import backends, columns, fused
+from . import backends, chores, columns, fused
 
 _MOST = 512
 _CPU = torch.device("cpu")  # parsing the name each time would slow a small call
@@ -33,6 +33,10 @@ class Known:
                 self._numbers[position] = number, x
             inputs.insert(position, x)
         return self.call(inputs)
+
+    def share(self, labels: Tensor, ignored: int) -> Tensor:
+        """The weight that makes this call a mean over the labels that are not ignored."""
+        return chores.share_on(self.call.backend, labels, ignored, self.call.dtype)
 
 
 CALLS: dict[Hashable, Known] = {}

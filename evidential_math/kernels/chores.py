@@ -38,5 +38,10 @@ def scale(backend: backends.Backend, arrays: Sequence[Tensor], factor: Tensor) -
 def share(labels: Tensor, ignored: int, dtype: torch.dtype) -> Tensor:
     """1/n, where n of the labels are not the ignored one."""
     hidden = torch.compiler.is_compiling() or is_transformed([labels])
-    fused = not hidden and labels.numel() > 0 and backends.choose(labels.device) == "triton"
-    return (_share if fused else _plain_share)(labels, ignored, dtype)
+    fused = not hidden and labels.numel() > 0
+    return share_on(backends.choose(labels.device) if fused else "torch", labels, ignored, dtype)
+
+
+def share_on(backend: backends.Backend, labels: Tensor, ignored: int, dtype: torch.dtype) -> Tensor:
+    """`share`, for labels that this back end is known to serve."""
+    return (_share if backend == "triton" else _plain_share)(labels, ignored, dtype)

@@ -94,7 +94,7 @@ class Call:
         arrangement: Arrangement | None = None,
     ) -> None:
         self.program, self.dtype, self.needed = program, dtype, needed
-        self._backend, self._total, self._arrangement = backend, total, arrangement
+        self.backend, self._total, self._arrangement = backend, total, arrangement
         self._facts = [(x.dtype, x.shape, x.device) for x in like]
         self._shape, self._classes = layout(program, like)
         self._rows, per_class = self._shape.numel(), program.per_class
@@ -172,18 +172,18 @@ class Call:
         if self._chained is None:
             program, needed = dataclasses.replace(self.program, chained=True), [*self.needed, False]
             options = self._total, self._arrangement
-            self._chained = Call(program, self._backend, self.dtype, inputs, needed, *options)
+            self._chained = Call(program, self.backend, self.dtype, inputs, needed, *options)
         return self._chained.launch(inputs)[1][:-1]
 
     def scale(self, gradients: Sequence[Any], upstream: Tensor) -> None:
         """Multiply the gradients of `launch` by that of its result, in place."""
-        if self._total and self._backend == "llvm" and upstream.item() == 1:
+        if self._total and self.backend == "llvm" and upstream.item() == 1:
             return
         arrays = [gradients[i] for i, *_ in self._allocated]
         if self._columns:
             arrays[0] = columns.joined(gradients[: self._columns])
         if self._total:
-            chores.scale(self._backend, arrays, upstream)
+            chores.scale(self.backend, arrays, upstream)
             return
         for array in arrays:
             array.mul_(upstream.unsqueeze(-1) if array.dim() > upstream.dim() else upstream)

@@ -3,7 +3,8 @@
 Run ``python -m without_gpu.host`` from ``tools``. Triton compiles for an H100, and its real
 launcher calls a driver that does nothing. The tensors are CPU tensors that deny it, with two rows,
 so that arithmetic takes no time on either path. What a real driver takes for a launch, a copy or
-a wait is not included, and neither is autograd's switch to the device's thread.
+a wait is not included, and neither is autograd's switch to the device's thread. The textbook
+formula's time is that of its torch operations on the CPU, each of which would be a launch.
 """
 
 import ctypes
@@ -73,11 +74,12 @@ def microseconds(call: Callable[[], object]) -> float:
 
 
 def compare(name: str, rival: str, launches: ctypes.c_long, rounds: int = 41) -> list[object]:
-    """Triton's launches, each path's microseconds, and their ratio: medians over the rounds."""
+    """Triton's launches, three times, and CUDA path over CPU path: medians over the rounds."""
     case = cases.CASES[name]
     setting = Setting(name, 2, case.source.width, peers=False)
     inputs = steps.draw(case, setting, torch.device("cpu"), seed=0)
-    call = steps.step(steps.rivals(case, setting)[rival](), inputs, gradient=True)
+    makers = steps.rivals(case, setting)
+    call, textbook = (steps.step(makers[x](), inputs, gradient=True) for x in (rival, "textbook"))
     times = []
     for _ in range(rounds):  # the paths take turns, so that they meet the same load
         on_cpu = microseconds(call)
@@ -85,11 +87,11 @@ def compare(name: str, rival: str, launches: ctypes.c_long, rounds: int = 41) ->
             on_cuda = microseconds(call)
             launches.value = 0
             call()
-        times.append((on_cpu, on_cuda, on_cuda / on_cpu))
+        times.append((microseconds(textbook), on_cpu, on_cuda, on_cuda / on_cpu))
     if launches.value == 0:
         raise RuntimeError(f"{name} did not reach the driver")
-    on_cpu, on_cuda, ratio = map(statistics.median, zip(*times, strict=True))
-    return [launches.value, f"{on_cpu:.0f}", f"{on_cuda:.0f}", f"{ratio:.2f}"]
+    *medians, ratio = map(statistics.median, zip(*times, strict=True))
+    return [launches.value, *map(round, medians), f"{ratio:.2f}"]
 
 
 def main() -> None:
@@ -101,8 +103,8 @@ def main() -> None:
             for rival, validated in (("ours", "no"), ("checked", "yes"))
             for name in NAMES
         ]
-    header = "Case", "Validated", "Triton launches", "CPU path, µs", "CUDA path, µs", "Ratio"
-    print(markdown(header, rows, left=2))
+    times = "Textbook, µs", "CPU path, µs", "CUDA path, µs"
+    print(markdown(["Case", "Validated", "Triton launches", *times, "CUDA / CPU"], rows, left=2))
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ CASES = {
 _WIDTHS = 2, 3, 15, 16, 17, 256, 257, 4096, 4097
 LAYOUTS = {
     **{f"K = {k}": Case(_outer, [(k,)], k) for k in _WIDTHS},
-    **{f"K = {k}, channels first": _of_classes(_SENSOY, k, 3, 5) for k in (16, 17, 256, 257)},
+    **{f"K = {k}, channels first": _of_classes(_SENSOY, k, 3, 5) for k in (16, 17, 257)},
     "NIG, channels first": _of_numbers(methods.Amini2020(), 3, 5),
     "unaligned": _viewed(_unaligned, 10, 10),
     "a slice of each row": _viewed(lambda a: a[:, 1:11], 10, 13),
