@@ -16,7 +16,7 @@ from without_gpu.device import Device
 import evidential_math as em
 from evidential_math import methods
 from evidential_math.families.partial_moments import partial_moments
-from evidential_math.kernels import backends, fallback, fused
+from evidential_math.kernels import backends, chores, fallback, fused
 from evidential_math.kernels.cache import CALLS
 
 CLASSES, NUMBERS = em.nn.DirichletHead(None, 10), em.nn.NormalInverseGammaHead(None)
@@ -136,11 +136,13 @@ def test_float64_arrays_reach_mps_as_float32(device):
 
 
 @pytest.fixture
-def fresh():
+def fresh(monkeypatch):
     """No kernel, decision or warning is remembered before the test or after it."""
     caches = fused._kernel.cache_clear, backends._default.cache_clear, CALLS.clear
     for clear in (*caches, fallback._REPORTED.clear):
         clear()
+    for chore in chores._scale, chores._share:
+        monkeypatch.setattr(chore, "_failed", False)
     yield
     for clear in caches:
         clear()
