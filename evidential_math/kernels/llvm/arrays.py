@@ -110,7 +110,7 @@ class Elements:
         with b.if_then(b.not_(self._full)):
             count = b.sub(b.add(self._last, I64(1)), self._first)
             for x, stack, target in copies:
-                with b.loop(0, b.mul(count, x.stride)) as i:
+                with b.loop(0, b.mul(count, x.stride), rare=True) as i:
                     # Atomic only so that LLVM does not turn the loop into a call of memcpy.
                     size = {I16: 2, FLOAT: 4}.get(x.scalar, 8)
                     item = b.load_atomic(b.at(x.scalar, stack, i), "monotonic", size, typ=x.scalar)

@@ -1,5 +1,6 @@
 """Adds vectors, loops and addresses to llvmlite's builder of LLVM IR."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -19,6 +20,11 @@ Index: TypeAlias = Value | int  # an i64, which may be known before the code run
 
 def _i64(x: Index) -> Value:
     return I64(x) if isinstance(x, int) else x
+
+
+@functools.cache  # llvmlite is slow to make a vector of constants, and to print it
+def _mask(*lanes: int) -> Value:
+    return VectorType(I32, len(lanes))(lanes)
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
@@ -68,8 +74,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def shuffle(self, a: Value, b: Value, lanes: Iterable[int]) -> Value:
         """These lanes of two vectors, whose lanes are numbered on from a into b."""
-        mask = list(lanes)
-        return self.shuffle_vector(a, b, VectorType(I32, len(mask))(mask))
+        return self.shuffle_vector(a, b, _mask(*lanes))
 
     def keep_first(self, vector: Value, count: Value) -> Value:
         """The vector with zeros after its first ``count`` lanes."""
@@ -120,8 +125,13 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     # Control flow
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
-        """A loop over ``range(start, stop, step)``, which must not be empty."""
+    def loop(
+        self, start: Index, stop: Index, step: Index = 1, *, rare: bool = False
+    ) -> Iterator[Value]:
+        """A loop over ``range(start, stop, step)``, which must not be empty.
+
+        One that is ``rare`` is not worth the time that LLVM would take to unroll it.
+        """
         counter, body = self.variable(I64, _i64(start)), self.append_basic_block()
         self.branch(body)
         self.position_at_end(body)
@@ -129,5 +139,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         yield index
         following, after = self.add(index, _i64(step)), self.append_basic_block()
         self.store(following, counter)
-        self.cbranch(self.icmp_signed("<", following, _i64(stop)), body, after)
+        back = self.cbranch(self.icmp_signed("<", following, _i64(stop)), body, after)
+        if rare:  # LLVM asks that a loop's metadata start with itself
+            hints = self.module.add_metadata([body.name])
+            hints.operands = hints, self.module.add_metadata(["llvm.loop.unroll.disable"])
+            back.set_metadata("llvm.loop", hints)
         self.position_at_end(after)
