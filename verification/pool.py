@@ -19,6 +19,7 @@ from .claim import Settings
 T = TypeVar("T")
 Shares = dict[Any, deque[str]]  # the ids that wait for each worker, by its pipe
 _MOST_ON_A_DEVICE = 4
+GARBAGE = 50_000  # new objects between collections: SymPy makes many, and few cycles
 
 
 def spread(
@@ -53,7 +54,7 @@ def _serve(pipe: Connection, function: Callable[[str, Settings], Any], settings:
     watch_parent()
     torch.set_num_threads(1)
     gc.freeze()
-    gc.set_threshold(50_000)  # SymPy makes many small objects, and few cycles
+    gc.set_threshold(GARBAGE)
     try:
         while True:
             pipe.send((function(pipe.recv(), settings), None))

@@ -102,7 +102,7 @@ def causes(claim: Entry) -> Iterator[str]:
 
 
 class Accuracy(Report):
-    """The errors of the closed forms against mpmath."""
+    """The errors of the closed forms against their derivations."""
 
     _template = _TEMPLATES / "accuracy.html"
 

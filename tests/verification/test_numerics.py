@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 import torch
 from evidential_math.verification.claim import Settings
 from evidential_math.verification.derivation.quantities import QUANTITIES
 from evidential_math.verification.families import all_families
 from evidential_math.verification.families.gamma import GAMMA
-from evidential_math.verification.numerics import contract, monte_carlo
+from evidential_math.verification.numerics import contract, evaluation, monte_carlo
 from evidential_math.verification.numerics.oracle import oracles
 from evidential_math.verification.numerics.search import counterexample, search
 from hypothesis import strategies as st
+from mpmath import mp
 
 BY_NAME = {quantity.name: quantity for quantity in QUANTITIES}
 
@@ -20,6 +22,35 @@ def test_the_oracle_s_scales():
     exact = oracles(BY_NAME["variance"], GAMMA)[0].at(point)  # α/β²
     assert (exact.value, exact.scale) == (0.75, 3 * 0.75)
     assert list(map(float, exact.gradient_scales)) == [3 * 0.75, 6 * 0.75]
+
+
+@pytest.mark.parametrize("at", [1e-8, 0.3, 7.0, 1e12])
+def test_balls_give_every_digit_that_sympy_does(monkeypatch, at):
+    x = sp.Symbol("x", real=True)
+    expressions = [
+        sp.loggamma(x + sp.Rational(1, 3)) - sp.loggamma(x),
+        sum(sp.polygamma(n, x) * x**n for n in range(3)),
+        sp.sign(1 - x) * abs(1 - x) ** sp.Rational(-3, 2) * sp.exp(-sp.pi / (1 + x)),
+        sp.log(x**2) * (-1 - x) ** 3,
+    ]
+    monkeypatch.delattr(evaluation, "_step_in_mpmath")
+    with mp.workdps(60):
+        found = evaluation.compile_exact([x], expressions)(at)
+        for ours, expr in zip(found, expressions, strict=True):
+            assert abs(ours / mp.mpf(expr.subs(x, sp.Float(at, 120)).evalf(80)) - 1) < 1e-59
+
+
+def test_what_no_ball_can_settle_is_left_to_mpmath():
+    x, y = sp.symbols("x y")
+
+    def value(expr):
+        return evaluation.compile_exact([x, y], [expr])(-3, -3)[0]
+
+    assert value(sp.log(x) - sp.log(y)) == 0
+    assert value(sp.sqrt(x + y / 3)) == 2j
+    assert value(1 + sp.Max(x, -5) + sp.log(x)) == mp.log(3) - 2
+    with pytest.raises(ZeroDivisionError):
+        value(1 / (x - y))
 
 
 def test_the_strategies_reach_the_ends_of_the_contract():

@@ -1,1 +1,1 @@
-"""Numerical checks: the mpmath oracle, the accuracy contract, Monte Carlo and search."""
+"""Numerical checks: the exact oracle, the accuracy contract, Monte Carlo and search."""

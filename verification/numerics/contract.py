@@ -84,18 +84,20 @@ def errors(
     size is tried in its place first. That can only overstate the error.
     """
     limits, floorless = torch.finfo(dtype), quantity.floorless(model)
+    largest, eps = mp.mpf(limits.max), mp.mpf(limits.eps)
     references = exact_results(quantity, model, rows) if references is None else references
 
     def size(part: str, result: float, exact: Any, unit: Any, scale: Any) -> float | None:
-        if max(abs(exact), abs(exact * unit)) > limits.max:
+        sizes = abs(exact), abs(exact * unit)
+        if max(sizes) > largest:
             return None
         if not math.isfinite(result):
             return math.inf
-        if min(abs(exact), abs(exact * unit)) < limits.tiny and abs(result) <= 2 * limits.tiny:
+        if abs(result) <= 2 * limits.tiny and min(sizes) < limits.tiny:
             return None
         floor = 0 if part in floorless or (part == "value" and quantity.relative) else 1
         error = abs(mp.fsub(result, exact, exact=True) * unit)
-        return float(error / (limits.eps * max(floor, scale))) if error else 0.0
+        return float(error / (eps * max(floor, scale))) if error else 0.0
 
     for backend in kernels.available_backends(device) if quantity.fused else [""]:
         tensors = as_tensors(model, rows, dtype, device)
@@ -129,7 +131,7 @@ def errors(
                     if error is not None and error > BOUNDS["gradient"]:
                         error = size(*compared, exact.gradient_scales[j])
                     if error is not None:
-                        name = f"derivative in {oracle.symbols[j]}"
+                        name = f"derivative in {oracle.symbols[j].name}"
                         yield Error(
                             "gradient", backend, error, BOUNDS["gradient"], i, name, *compared[1:3]
                         )
@@ -142,16 +144,16 @@ def batches(draw: Draw, quantity: Quantity, models: Sequence[Model]) -> tuple[Mo
     common = dict(zip(model.sizes, model.draw_sizes(draw), strict=True))
     if quantity.regularised:
         common[strength] = draw(strategies.positive(1e-6, 10))
-    roles: tuple[Role, ...] = ("q", *quantity.roles)
+    rows = _rows(model, ("q", *quantity.roles), common)
+    return model, draw(st.lists(rows, min_size=1, max_size=8))
 
-    @st.composite
-    def row(draw: Draw) -> Values:
-        values = dict(common)
-        for role in roles:
-            values |= zip(model.symbols[role], model.draw(draw, role, values), strict=True)
-        return values
 
-    return model, draw(st.lists(row(), min_size=1, max_size=8))
+@st.composite
+def _rows(draw: Draw, model: Model, roles: Sequence[Role], common: Values) -> Values:
+    values = dict(common)
+    for role in roles:
+        values |= zip(model.symbols[role], model.draw(draw, role, values), strict=True)
+    return values
 
 
 def check(quantity: Quantity, models: Sequence[Model], settings: Settings) -> Evidence:
@@ -180,8 +182,8 @@ def check(quantity: Quantity, models: Sequence[Model], settings: Settings) -> Ev
     return Evidence(
         "property",
         True,
-        "Values and gradients meet the accuracy contract against SymPy's derivation in mpmath. "
-        f"The largest error of a value is {worst['value']:.2g} eps.",
+        "Values and gradients meet the accuracy contract against SymPy's derivation at high "
+        f"precision. The largest error of a value is {worst['value']:.2g} eps.",
         figures={"inputs": len(inputs), "value_error_eps": worst["value"]},
         scope=scope,
     )

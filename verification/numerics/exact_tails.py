@@ -6,10 +6,11 @@ quadrature of the density. The library uses neither the fractions nor this varia
 """
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from flint import arb, ctx
 from mpmath import mp
 
 DIGITS = 90  # the working precision, of which lnΓ at 1e20 cancels 22
@@ -24,16 +25,38 @@ _RULE = list(zip(*(x.tolist() for x in np.polynomial.legendre.leggauss(48)), str
 Tails = tuple[Any, Any]
 
 
-def _fraction(first: Any, terms: Iterable[tuple[Any, Any]]) -> Any:
-    """first + a₁/(b₁ + a₂/(b₂ + ...)), by Lentz's method."""
-    value, c, d, settled = first, first, mp.zero, False
-    for a, b in terms:
-        c, d = b + a / c, 1 / (b + a * d)
-        value *= c * d
-        was_settled, settled = settled, abs(c * d - 1) < _TOLERANCE
-        if settled and was_settled:
-            break
-    return value
+def _fraction(first: Any, terms: Callable[..., Iterable[tuple[Any, Any]]], *numbers: Any) -> Any:
+    """first + a₁/(b₁ + a₂/(b₂ + ...)), by Lentz's method, for the pairs ``terms(*numbers)``.
+
+    The midpoints of Arb's balls serve as floats of mpmath's precision, which are far quicker.
+    """
+    with ctx.workprec(mp.prec):
+        value, c, d, settled = arb(first), arb(first), arb(0), False
+        for a, b in terms(*map(arb, numbers)):
+            c, d = (b + a / c).mid(), (1 / (b + a * d)).mid()
+            value *= c * d
+            if not value.is_finite():
+                raise ZeroDivisionError("a continued fraction has met a pole")
+            was_settled, settled = settled, abs(c * d - 1) < _TOLERANCE
+            if settled and was_settled:
+                break
+    return mp.mpf(value)
+
+
+def _beta_terms(a: Any, b: Any, x: Any) -> Iterator[tuple[Any, Any]]:
+    for m in itertools.count():
+        yield -(a + m) * (a + b + m) * x, a + 2 * m + 1
+        yield (m + 1) * (b - m - 1) * x, a + 2 * m + 2
+
+
+def _lower_gamma_terms(a: Any, x: Any) -> Iterator[tuple[Any, Any]]:
+    for m in itertools.count():
+        yield -(a + m) * x, a + 2 * m + 1
+        yield (m + 1) * x, a + 2 * m + 2
+
+
+def _upper_gamma_terms(a: Any, x: Any) -> Iterator[tuple[Any, Any]]:
+    return ((m * (a - m), x - a + 2 * m + 1) for m in itertools.count(1))
 
 
 def _near_mode(log_density: Callable[[Any], Any], x: Any, mean: Any, deviation: Any) -> Tails:
@@ -58,15 +81,7 @@ def beta(a: Any, b: Any, x: Any, y: Any) -> Tails:
         return _near_mode(log_density, x, a / n, deviation)
     if x * (b + 1) > y * (a + 1):
         return beta(b, a, y, x)[::-1]
-    terms = (
-        term
-        for m in itertools.count()
-        for term in (
-            (-(a + m) * (n + m) * x, a + 2 * m + 1),
-            ((m + 1) * (b - m - 1) * x, a + 2 * m + 2),
-        )
-    )
-    tail = mp.exp(a * mp.log(x) + b * mp.log(y) - log_norm) / _fraction(a, terms)
+    tail = mp.exp(a * mp.log(x) + b * mp.log(y) - log_norm) / _fraction(a, _beta_terms, a, b, x)
     return tail, 1 - tail
 
 
@@ -83,15 +98,9 @@ def gamma(a: Any, x: Any) -> Tails:
         return _near_mode(log_density, x, a, mp.sqrt(a))
     front = x * mp.exp(log_density(x))
     if x > a + 10:
-        upper = ((m * (a - m), x - a + 2 * m + 1) for m in itertools.count(1))
-        tail = front / _fraction(x - a + 1, upper)
+        tail = front / _fraction(x - a + 1, _upper_gamma_terms, a, x)
         return 1 - tail, tail
-    lower = (
-        term
-        for m in itertools.count()
-        for term in ((-(a + m) * x, a + 2 * m + 1), ((m + 1) * x, a + 2 * m + 2))
-    )
-    tail = front / _fraction(a, lower)
+    tail = front / _fraction(a, _lower_gamma_terms, a, x)
     return tail, 1 - tail
 
 

@@ -1,6 +1,8 @@
 """Compares closed forms with averages of draws, at a known false-alarm rate."""
 
+import functools
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -51,13 +53,24 @@ def compare(estimates: Iterable[tuple[Array, float]], subject: str, scope: str =
     return found.within(scope, "each mean is Gaussian, as far as the false-alarm rate goes")
 
 
+@functools.lru_cache(maxsize=6)
+def _thetas(model: Model, example: int, n: int, seed: int) -> Array:
+    """Two sets of draws of θ for all of a family's claims: a union bound needs no independence."""
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[example]))
+    both = [model.sample(model.examples[example]["q"], rng, n) for _ in range(2)]
+    for theta in both:
+        theta.flags.writeable = False
+    return both
+
+
 def trials(model: Model, settings: Settings) -> Iterable[Trial]:
-    rng = settings.generator()
-    for example in model.examples:
+    rng, seed = settings.generator(), replace(settings, claim=model.name).entropy
+    thetas = _thetas.__wrapped__ if settings.level == "thorough" else _thetas  # too many to keep
+    for i, example in enumerate(model.examples):
         values = {strength: 0.3}
         for role, numbers in example.items():
             values |= zip(model.symbols[role], numbers, strict=True)
-        theta, twin = (model.sample(example["q"], rng, draws(settings)) for _ in range(2))
+        theta, twin = thetas(model, i, draws(settings), seed)
         values |= zip(model.symbols["theta"], theta[0], strict=True)
         yield Trial(model, values, theta, twin, rng, settings.device)
 

@@ -1,4 +1,4 @@
-"""Exact values, gradients and condition scales, from a derivation evaluated with mpmath."""
+"""Exact values, gradients and condition scales, from a derivation at high precision."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from mpmath import mp
 from ..derivation.algebra import Expr, derivative
 from ..derivation.model import Model, Values
 from ..derivation.quantities import Quantity
-from .evaluation import Functions, evaluator
+from .evaluation import compile_exact
 
 
 @functools.cache
@@ -18,25 +18,10 @@ def derivation(quantity: Quantity, model: Model) -> tuple[Expr, ...]:
     return tuple(quantity.derive(model))
 
 
-@functools.lru_cache(maxsize=256)
-def _polygamma(order: int, x: Any, precision: int) -> Any:
-    return mp.psi(order, x)
-
-
-def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
-    """A function that evaluates the expressions in mpmath, at its current precision."""
-    special: Functions = {
-        "polygamma": lambda order, x: _polygamma(int(order), x, mp.prec),
-        # `normalise` drops the signs of a logarithm's factors.
-        "log": lambda x: mp.log(abs(x)),
-    }
-    return evaluator(symbols, expressions, special)
-
-
 def digits_for(point: Sequence[Any]) -> int:
     """The precision for a textbook form, which cancels about twice the digits that inputs span."""
-    sizes = [0.0, *(float(mp.log10(abs(x))) for x in point if x)]
-    return 60 + 2 * math.ceil(max(sizes) - min(sizes))
+    bits = [0, *(mp.mag(x) for x in point if x)]
+    return 62 + 2 * math.ceil((max(bits) - min(bits)) * math.log10(2))
 
 
 class ExactResults:

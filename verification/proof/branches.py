@@ -16,7 +16,8 @@ from mpmath import mp
 
 from ..derivation.algebra import Expr, is_zero, normalise, simplest
 from ..derivation.model import Values
-from ..numerics.oracle import compile_exact, digits_for
+from ..numerics.evaluation import compile_exact
+from ..numerics.oracle import digits_for
 from ..prover.statements import evident_signs
 
 Signs = frozenset[int]

@@ -56,15 +56,17 @@ def compare(
     doubt, assumed = "", False
     for name, difference, ordinary in pairs:
         for case, leaf in cases(branches.explicit(difference), domain or Region()):
-            leaf, place = case.plain(leaf), f" on the branch where {case}" * bool(case.taken)
+            leaf = case.plain(leaf)
             size = abs(value_at(leaf, ordinary))
             if not size >= 10.0**-_DIGITS and vanishes(leaf):
                 continue
             if branches.is_below(case, nonnegative):
                 assumed = True
-            elif branches.is_empty(case):
                 continue
-            elif 10.0**-_DIGITS <= size < _ROUNDING:
+            if branches.is_empty(case):
+                continue
+            place = f" on the branch where {case}" * bool(case.taken)
+            if 10.0**-_DIGITS <= size < _ROUNDING:
                 doubt = f"{name} differs by only {mp.nstr(size, 3)}{place}, as if by rounding"
             elif leaf.has(sp.nan):
                 doubt = f"{name} may be NaN{place}"

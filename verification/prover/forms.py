@@ -233,7 +233,7 @@ def fraction(top: Polynomial, bottom: Polynomial) -> Form:
         raise ZeroDivisionError
     _limit(len(top) + len(bottom), max(top.total_degree(), bottom.total_degree()))
     common = top.gcd(bottom)
-    f = Form(top / common, bottom / common)
+    f = Form(top, bottom) if common.is_one() else Form(top / common, bottom / common)
     for x, *degrees in zip(f.atoms, f.top.degrees(), f.bottom.degrees(), strict=True):
         if x.kind == "root" and max(degrees) >= x.order:
             return _lowered(f.numerator, x) / _lowered(f.denominator, x)

@@ -17,7 +17,7 @@ from ...derivation.quantities import Quantity, derive_loss
 from ...families.gamma import GAMMA
 from ...numerics import monte_carlo
 from ...numerics.contract import DTYPES
-from ...numerics.oracle import compile_exact
+from ...numerics.evaluation import compile_exact
 from ...numerics.search import counterexample
 from .measures import MEASURES, RELATIVE
 

@@ -20,7 +20,7 @@ from ...families import all_families
 from ...families.base.entry import Fit
 from ...numerics import monte_carlo
 from ...numerics.contract import DTYPES
-from ...numerics.oracle import compile_exact
+from ...numerics.evaluation import compile_exact
 from ...numerics.search import counterexample
 from ...proof import symbolic
 

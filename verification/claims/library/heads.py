@@ -27,7 +27,8 @@ from ...families import all_families
 from ...families.base.entry import HeadCase
 from ...numerics import monte_carlo
 from ...numerics.contract import BOUNDS, DTYPES
-from ...numerics.oracle import ExactResults, compile_exact, digits_for
+from ...numerics.evaluation import compile_exact
+from ...numerics.oracle import ExactResults, digits_for
 from ...numerics.search import counterexample
 
 
@@ -158,8 +159,8 @@ def _register(name: str, cases: Sequence[HeadCase]) -> None:
             "property",
             failure is None,
             failure
-            or "Values and gradients meet the contract's bounds against mpmath. The largest error "
-            f"of a value is {worst['value']:.2g} eps.",
+            or "Values and gradients meet the contract's bounds against the derivation. The "
+            f"largest error of a value is {worst['value']:.2g} eps.",
             figures={"inputs": len(inputs), "value_error_eps": worst["value"]},
             scope=f"{len(inputs)} inputs with raw outputs up to ±{depth}, in float32 and float64, "
             f"on the back ends {', '.join(backends)}; no result within a factor of 4 of overflow",

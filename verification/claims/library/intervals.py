@@ -24,8 +24,8 @@ from ...families.base.entry import Entry, ScalarLaw
 from ...families.beta import BETA
 from ...families.gamma import GAMMA
 from ...numerics import monte_carlo
+from ...numerics.evaluation import compile_exact
 from ...numerics.exact_tails import DIGITS
-from ...numerics.oracle import compile_exact
 from ...proof import symbolic
 from ...proof.branches import Region, cases
 from ...proof.execution import SymbolicExecution

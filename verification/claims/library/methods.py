@@ -28,7 +28,8 @@ from ...families.gamma import GAMMA
 from ...families.normal_inverse_gamma import NIG, alpha, beta, gamma, nu, y
 from ...families.normal_inverse_wishart import FACTORED_NIW
 from ...numerics import contract
-from ...numerics.oracle import compile_exact, derivation
+from ...numerics.evaluation import compile_exact
+from ...numerics.oracle import derivation
 from ...proof import symbolic
 from ...proof.execution import number
 from ...reasoning import entropy, loss
@@ -450,7 +451,7 @@ def at_ordinary_inputs(quantity: Quantity, model: Model, settings: Settings) -> 
             for found, expected in (value, here), (slope, (there - here) / step):
                 errors.append(float(abs(found - expected) / max(1, abs(expected))))
     summary = (
-        "The value and a directional derivative differ from mpmath's by at most "
+        "The value and a directional derivative differ from the formula's by at most "
         f"{np.max(errors):.1g}, with 1e-11 allowed."
     )
     return Evidence("numerical", np.max(errors) < 1e-11, summary).within(
