@@ -1,7 +1,9 @@
 """Shared by the tests and the docstring examples."""
 
+import gc
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,8 @@ from evidential_math import cli
 os.environ.setdefault("EVIDENTIAL_MATH_CACHE_DIR", str(Path(__file__).parent / ".nox" / "cache"))
 # Processes that train together talk over the loopback interface alone.
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+
+gc.set_threshold(50_000)  # or the collector goes through torch and SymPy again and again
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 BACKENDS = [
@@ -40,7 +44,8 @@ def _seed():
 def backend(request):
     """Runs a test on each back end present, with new tensors on its device."""
     device, name = request.param
-    with torch.device(device), em.kernels.use_backend(name):
+    placed = nullcontext() if device == "cpu" else torch.device(device)  # it slows every call
+    with placed, em.kernels.use_backend(name):
         yield name
 
 

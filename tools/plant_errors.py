@@ -8,6 +8,7 @@ after the verification, so that the right kernels are in the disk cache and coul
 `tests/verification/test_interface.py` plants a wrong value and gradient in every public name.
 """
 
+import gc
 import importlib.machinery
 import multiprocessing
 import sys
@@ -219,6 +220,8 @@ def plant(error: Error) -> None:
 
 def routes_that_catch(error: Error) -> list[str]:
     """The kinds of evidence that come out false, in the first claim that has any."""
+    gc.freeze()  # or the collector would go through all that was preloaded
+    gc.set_threshold(50_000)
     plant(error)
     from evidential_math.verification import claim, runner
     from evidential_math.verification.numerics import search

@@ -216,6 +216,12 @@ def test_losses_that_the_audit_has_not_seen(name):
     assert letters(audit_loss(loss, family, **options)) == expected
 
 
+def test_another_default_device_changes_nothing():
+    loss, family, options, expected = UNSEEN["a sum"]
+    with torch.device("meta"):
+        assert letters(audit_loss(loss, family, **options)) == expected
+
+
 def test_sampling_is_noticed_even_if_it_repeats():
     assert letters(audit_loss(sampled_with_one_seed, "dirichlet"))[:5] == "----n"
 
@@ -385,7 +391,8 @@ def test_only_an_n_without_a_value_gets_the_number_of_observations():
 
 def test_raising_at_high_evidence_is_a_finding():
     def fragile(q, y):
-        assert q.concentration.max() < 1e7, "too much"
+        if not q.concentration.max() < 1e7:  # pytest would print the tensors for each `assert`
+            raise AssertionError("too much")
         return cross_entropy(q, y)
 
     audit = audit_loss(fragile, "dirichlet")

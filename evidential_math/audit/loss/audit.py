@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -93,7 +94,7 @@ def audit_loss(
 
     with (
         seeded(seed),
-        torch.device("cpu"),
+        nullcontext() if torch.empty(0).is_cpu else torch.device("cpu"),  # it slows every call
         torch.enable_grad(),
         np.errstate(all="ignore"),  # NaN marks where the loss is undefined
     ):
