@@ -48,6 +48,12 @@ class Predictor(torch.nn.Module):
         """The network's distribution, which the calibration does not change."""
         return self.network(x)
 
+    def train(self, mode: bool = True) -> Self:
+        """The network stays as it was measured: no dropout, and no new batch statistics."""
+        super().train(False)
+        self.training = mode
+        return self
+
     @torch.no_grad()
     def calibrate(self, x: Any, y: Any = None, **options: Any) -> Self:
         """Keep the result of `em.calibrate` for held-out rows, and return this predictor.
@@ -129,9 +135,8 @@ class Predictor(torch.nn.Module):
                 "`example` to a few valid rows, which the file will hold"
             )
         if example is not None:
-            still = copy.deepcopy(self).eval() if self.training else self
             try:
-                tensors |= probe.record(still._outputs, example, self._weight)
+                tensors |= probe.record(self._outputs, example, self._weight)
             except Exception as error:  # the network is the user's, and may raise anything
                 raise ValueError(
                     f"the network fails on the made-up rows by which load recognises it ({error}): "
@@ -151,7 +156,8 @@ class Predictor(torch.nn.Module):
     @classmethod
     def _restored(cls, archive: Archive, model: Any) -> Self:
         """The inverse of `_contents`."""
-        new = cls(required(archive, model))
+        new = cls(None)
+        new.network = frozen_copy("model", required(archive, model))
         fill(new.network, archive, "network.")
         return new._recognised(archive)
 

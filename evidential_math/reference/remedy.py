@@ -176,7 +176,7 @@ def _train(
         torch.nn.init.zeros_(parameter)
 
     optimizer = torch.optim.Adam([*model.network.parameters(), *last.parameters()], foreach=True)
-    model.train()
+    model.network.train()
     for step in range(steps):
         done = (step + 0.5) / steps
         optimizer.param_groups[0]["lr"] = rate * min(10 * done, float(cosine_decay(done)))

@@ -39,7 +39,7 @@ def test_one_file_holds_the_network_and_its_calibration(kind, tmp_path):
     with pytest.raises(ValueError, match="call calibrate"):
         predictor.interval(x)
     predictor.calibrate(x, y).save(path)
-    loaded = em.load(path, make())
+    loaded = em.load(path, make()).train()  # which must not switch its dropout on
     low, high = loaded.interval(x, 0.8)
     assert type(loaded) is type(predictor)
     assert ((low <= y) & (y <= high)).sum() == 80  # the rank ⌈(99 + 1)·0.8⌉

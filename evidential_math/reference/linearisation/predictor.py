@@ -95,12 +95,6 @@ class Linearised(Predictor):
             x = (b if isinstance(b, tuple | list) else split(b, "a batch of x") for b in x)
         return super().calibrate(x, y, **options)
 
-    def train(self, mode: bool = True) -> Self:
-        """The network stays as it was measured: no dropout, and no new batch statistics."""
-        super().train(False)
-        self.training = mode
-        return self
-
     def _contents(self) -> Contents:
         layout = {"likelihood": self._likelihood, "size": self._size, "sources": self._sources}
         about, tensors = super()._contents()
