@@ -17,5 +17,11 @@ def _escape_bars(app, what, name, obj, options, lines):
     lines[:] = [line.replace("|", r"\|") for line in lines]
 
 
+def _skip_bare_forward(app, what, name, obj, skip, options):
+    """It would show torch's advice to those who subclass `Module`."""
+    return True if name == "forward" and obj.__doc__ is None else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", _skip_bare_forward)
     app.connect("autodoc-process-docstring", _escape_bars)

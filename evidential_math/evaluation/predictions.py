@@ -44,7 +44,8 @@ def predictive_of(q: Any, name: str, cast: Callable[[Tensor], Tensor] = in_float
     if not isinstance(q, Distribution):
         raise TypeError(
             f"{name} must be a family, a torch distribution of y, a list of them or a Reference, "
-            f"got {type(q).__name__}; for logits, pass torch.distributions.Categorical(logits=...)"
+            f"got {type(q).__name__}; for logits, use torch.distributions.Categorical(logits=...), "
+            "and for means, Normal(means, deviation)"
         )
     return q.predictive() if isinstance(q, Family) else q
 

@@ -120,7 +120,7 @@ class Bands(Simulation):
         averaged = f" A model's parameters are the means of {runs} runs." * (runs > 1)
         findings.tabulate(
             f"{_SYMBOLS[part]}: means over the training region, and outside it. "
-            f"The reference's W₁ is that of chance.{averaged}",
+            f"The reference's W₁ is what a perfect model would score.{averaged}",
             ["Model", "N", *_COLUMNS],
             (
                 [self.label(model), str(n), *(cell(n, model, *key) for key in _COLUMNS.values())]

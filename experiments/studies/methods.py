@@ -121,7 +121,10 @@ def fitted(name: str, loss: Loss, own_head: Head, size: int | None, y: Tensor) -
             numbers = [_probe(tried, layer, features, y)]
         except Exception as error:
             family = type(layer(features)).__name__
-            raise ValueError(f"on a {family}, the method {name} raised {told(error)}") from error
+            raise ValueError(
+                f"on a {family}, the method {name} raised {told(error)}. If it is for another "
+                "family, say so, as in `my_loss.families = (em.Dirichlet,)`"
+            ) from error
         if not (numbers[0].isfinite().all() and numbers[0][1:].any()):
             raise ValueError(f"the method {name} has no finite value and gradient at an ordinary q")
         for scale in 4, 16, 64:  # an edit may show only at high evidence

@@ -30,8 +30,8 @@ _FAULTS = {
     "collapses": "The longer a model trains on it, the less epistemic uncertainty it reports.",
     "identifiable": "It leaves the epistemic uncertainty, or another part of q, to chance.",
     "depends_on_n": (
-        "The size of its uncertainty does not reflect the amount of data, which the audit shows it "
-        "only as len(y), or as an argument n."
+        "The size of its uncertainty does not reflect the amount of data. The audit passes that "
+        "amount only as len(y), or as an argument n."
     ),
     "proper": "It would not recover a true second-order distribution, even from unlimited data.",
     "stable": "Its arithmetic fails at high evidence.",
