@@ -40,9 +40,9 @@ class Result:
 
 def select(pattern: str = "*") -> list[Claim]:
     """The claims whose id matches a shell-style pattern or, failing that, contains it."""
-    claims = all_claims()
-    exact = [claim for claim in claims if fnmatch.fnmatchcase(claim.id, pattern)]
-    selected = exact or [claim for claim in claims if pattern in claim.id]
+    claims, text = all_claims(), pattern.lower()
+    exact = [claim for claim in claims if fnmatch.fnmatchcase(claim.id.lower(), text)]
+    selected = exact or [claim for claim in claims if text in claim.id.lower()]
     if not selected:
         raise ValueError(
             f"no claim's id matches {pattern!r}; `evidential verify --list` shows them"

@@ -62,6 +62,11 @@ def test_verdicts_are_printed_as_they_come_and_the_paper_s_first(command, monkey
     assert printed[2][1][1] == "refuted, expected holds"
 
 
+@pytest.mark.parametrize("pattern", ["method.*Liu2021*", "Liu2021"])
+def test_a_method_s_own_name_selects_its_claim(pattern):
+    assert [claim.id for claim in runner.select(pattern)] == ["method.liu2021"]
+
+
 def test_few_workers_open_a_device(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
     monkeypatch.setattr(pool, "local_pool", lambda workers: lambda tasks: workers)

@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch._dynamo import trace_rules
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -102,6 +103,8 @@ class Device(TorchDispatchMode):
             f"torch.{self.device.type}.set_rng_state": lambda state, device: None,
             "evidential_math.kernels.triton.jit.Function.launch": launch,
         }
+        # The compiler lists torch's functions once, and must not take the patches for them.
+        trace_rules.get_torch_obj_rule_map()
         with ExitStack() as stack:
             for name, replacement in replacements.items():
                 stack.enter_context(mock.patch(name, replacement))
