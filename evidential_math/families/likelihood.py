@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -86,9 +87,19 @@ class Likelihood:
     def _spellings(self) -> list[str]:
         return [_key(x) for x in (self.name, self.family.__name__, self._abbreviation) if x]
 
-    @property
+    @cached_property
     def _mean_part(self) -> str:
-        return next(iter(self.parts))
+        """Checked at one θ, since a rate in its place would pass for a prediction."""
+        first = next(iter(self.parts))
+        if self.name not in _USUAL.values():
+            p = self._at({part: torch.tensor(0.7 + i) for i, part in enumerate(self.parts)})
+            with suppress(NotImplementedError):  # `linearise` needs no mean
+                if not math.isclose(theta := getattr(p, first), p.mean, rel_tol=0.02):
+                    raise ValueError(
+                        f"the first of {self.name}.parts must be the mean of y, but at {first} = "
+                        f"{theta:.3g} that is {p.mean:.3g}: make the mean a part, and list it first"
+                    )
+        return first
 
     def _at(self, centre: Parts) -> Distribution:
         """The distribution of y at an unconstrained θ."""

@@ -143,3 +143,20 @@ def test_what_is_missing_is_named():
         distil(Reference({"mean": torch.randn(5, 3)}, family=Alone), torch.randn(3, 1))
     with pytest.raises(ValueError, match="'Normal' is the library's"):
         type("Normal", (em.Likelihood,), {"family": Alone, "parts": {"mean": constraints.real}})
+
+
+def test_a_rate_does_not_pass_for_the_mean():
+    class Rates(em.Family):
+        arg_constraints = {}
+
+    class Waiting(em.Likelihood):
+        family, parts = Rates, {"rate": constraints.positive}
+
+        def distribution(self, theta):
+            return D.Exponential(theta["rate"])
+
+    x, y = np.random.default_rng(0).exponential(5, (2, 100))
+    with pytest.raises(ValueError, match=r"first of Waiting\.parts must be the mean of y"):
+        audit(pd.DataFrame({"x": x, "y": y}), "y", task=Rates)
+    with pytest.raises(ValueError, match="must be the mean of y"):
+        em.evaluate(Reference({"rate": 1 + torch.rand(5, 100)}, family=Rates), y)
