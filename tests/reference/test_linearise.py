@@ -243,7 +243,7 @@ def never(x, y):
         ({"x": torch.zeros(60, 4, 2)}, r"\[rows, outputs\]"),
         ({"inputs": torch.full((1, 2), torch.nan)}, "at inputs must be finite"),
         ({"inputs": torch.zeros(0, 2)}, "must have rows"),
-        ({"inputs": {"tokens": 1}}, "numeric array"),
+        ({"inputs": ["tokens"]}, "numeric array"),
         ({"y": np.ma.masked_equal(np.arange(60) % 3, 0)}, "masked entries"),
         ({"labels": torch.zeros(59)}, "inputs and labels must have one length"),
         ({"labels": torch.zeros(60)}, "predicts only means"),

@@ -191,6 +191,32 @@ def test_each_output_has_the_sandwich_and_the_noise_of_its_own_labels(labelled):
     counts = np.array([0.8, 0.3]) * (2000 if labelled else 4000 * (1 - (1 - np.exp(-1)) ** 3))
     np.testing.assert_allclose(found.mean[0], noise**2, rtol=3 * (2 / counts.min()) ** 0.5)
     np.testing.assert_allclose((found.stddev / found.mean)[0], (2 / counts) ** 0.5, rtol=0.2)
+    _, high = predictor.calibrate(DataLoader(TensorDataset(inputs, labels), 1000)).interval(x[:1])
+    np.testing.assert_allclose(high[0], 1.645 * noise, rtol=0.15)
+
+
+@pytest.mark.parametrize("likelihood", ["normal", "categorical"])
+def test_a_fit_that_ignores_its_resample_is_refused(likelihood):
+    x, y = sample()
+    both, classes = torch.stack([-y, y], 1), likelihood == "categorical"
+
+    def fit(*_):
+        model = least_squares(x, both + 1e-3 * torch.randn_like(both))
+        model.bias += classes * torch.randn(())  # a shift of all logits means nothing
+        return model
+
+    targets = (y > 0).long() if classes else both
+    with pytest.raises(ValueError, match="its own resample"):
+        linearise(fit(), x, targets, refits=fit, inputs=sample()[0], likelihood=likelihood)
+
+
+def test_a_linear_layer_must_return_a_tensor():
+    class Head(nn.Linear):
+        def forward(self, x):
+            return torch.distributions.Bernoulli(logits=super().forward(x))
+
+    with pytest.raises(TypeError, match=r"Head is a torch\.nn\.Linear, but returns a Bernoulli"):
+        linearise(Head(2, 2), X, Y, refits=never, inputs=X)
 
 
 X, Y = torch.linspace(-1, 1, 40).view(20, 2), torch.arange(20.0).view(20, 1).expand(20, 2) % 2
@@ -205,6 +231,7 @@ ROWS = TensorDataset(X, Y)
         ({"y": Y}, "x is a DataLoader"),
         ({"labels": Y}, "its batches must hold the labels"),
         ({"inputs": ROWS}, "inputs is a TensorDataset"),
+        ({"inputs": {"input": X}}, "inputs is a dict: pass a loader"),
         ({"inputs": iter([])}, "inputs yields no batch"),
         ({"inputs": [(X, Y), (X,)]}, "batch 1 of inputs: all batches must have labels"),
         ({"inputs": [((X, X), Y)]}, "several arguments, or neither"),

@@ -43,9 +43,14 @@ def watching(
     """Shows this thread's calls of these layers to ``watch``, which may return another output."""
     thread, layers = threading.get_ident(), {model.get_submodule(name): name for name in names}
 
-    def hook(layer: torch.nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor | None:
+    def hook(layer: torch.nn.Module, args: Any, kwargs: Any, output: Any) -> Tensor | None:
         if threading.get_ident() != thread:
             return None
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"{type(layer).__name__} is a torch.nn.Linear, but returns a "
+                f"{type(output).__name__}: make it a Module that holds a Linear"
+            )
         return watch(layers[layer], args[0] if args else kwargs["input"], output)
 
     hooks = [layer.register_forward_hook(hook, with_kwargs=True) for layer in layers]

@@ -90,7 +90,8 @@ class Linearised(Predictor):
         return self._map(blocks, x)
 
     def calibrate(self, x: Any, y: Any = None, **options: Any) -> Self:
-        """As `Predictor.calibrate`, and also from batches that hold their own labels."""
+        """As `Predictor.calibrate`, and also from batches that hold their labels. NaN is a gap."""
+        options.setdefault("ignore_index", np.nan)
         if y is None and is_loader(x):
             x = (b if isinstance(b, tuple | list) else split(b, "a batch of x") for b in x)
         return super().calibrate(x, y, **options)

@@ -163,7 +163,7 @@ def _array(name: str, values: Any) -> Any:
         raise ValueError(
             f"{name} has masked entries: leave their rows out, or mark gaps in y by NaN"
         )
-    if isinstance(values, data.Dataset | data.DataLoader):
+    if isinstance(values, data.Dataset | data.DataLoader | Mapping):
         raise TypeError(f"{name} is a {type(values).__name__}: pass a loader, and y in its batches")
     rows = values.detach() if isinstance(values, Tensor) else np.asarray(values)
     if isinstance(rows, np.ndarray) and rows.dtype.kind not in "biuf":

@@ -8,6 +8,7 @@ from ...families.likelihood import Likelihood, Parts
 
 _REACH, _HALVINGS = 40.0, 30  # of the factor's logarithm
 _KNOWN, _CONFIDENCE = 0.15, 0.95  # a relative error at which 9 in 10 scales are within 25%
+_ALIKE = 0.02  # refits on the same rows still differ by rounding, or by where they stopped
 _ORDINARY = 0.95  # the share of the rows whose σ² counts in full
 
 
@@ -75,4 +76,11 @@ def scale_of(
     for halving in range(_HALVINGS):
         middle = high - _REACH / 2**halving
         high = middle.where(suffices(middle), high)
+    # A saturated network has a small factor too, but its refits differ visibly.
+    alike = gap.mean() < _ALIKE * likelihood._compared(centre).std(0, correction=0).mean()
+    if part == likelihood._mean_part and alike and (factor := high.max().exp()) < _ALIKE:
+        raise ValueError(
+            f"the refits differ by only {factor:.1g} times what resampling explains: train each "
+            "on its own resample, and not on the model's rows"
+        )
     return high.exp(), error
