@@ -74,17 +74,18 @@ class Reader:
         task, kind, size: As a `Prediction` has them.
         groups: The number of each group's name, in the order in which they came.
         shape: That of the last batch's y.
+        widths: The numbers of outputs that the batches had.
     """
 
     def __init__(self, name: str = "q", ignore_index: float | None = None) -> None:
         self.name, self._ignored = name, ignore_index
         self.task, self.kind, self.size, self.groups = "", "", 1, dict[Any, int]()
-        self.shape, self._rows, self._widths = torch.Size(), 0, set[int]()
+        self.shape, self._rows, self.widths = torch.Size(), 0, set[int]()
 
     @property
     def outputs(self) -> int:
         """M if every y had the shape [rows, M], and otherwise 1: the other axes are positions."""
-        return max(self._widths) if len(self._widths) == 1 else 1
+        return max(self.widths) if len(self.widths) == 1 else 1
 
     def pieces(self, batch: Batch, cut: bool = True) -> Iterator[Piece]:
         """In the order of y's elements. Without labels, a piece's are empty."""
@@ -127,7 +128,8 @@ class Reader:
             raise ValueError(f"the groups{batch.place}: all batches must have them, or none")
         self.task, self.kind, self.size = str(prediction), prediction.kind, prediction.size
         self.shape = shape + prediction.predictive.event_shape
-        self._widths.add(_width(self.shape))
+        if shape.numel():
+            self.widths.add(_width(self.shape))
         y = None if batch.y is None else _tensor(batch.y, f"y{batch.place}")
         mask = torch.ones((), dtype=torch.bool, device="cpu").expand(shape)
         if batch.mask is not None:

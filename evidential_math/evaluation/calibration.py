@@ -179,6 +179,10 @@ class Calibration:
 
     def _apply(self, q: Model, level: float, groups: Any, classes: Sequence[str] = ()) -> Tensor:
         """The sets, or the intervals' ends on a last axis. ``classes`` names them in a warning."""
+        if groups is not None and not self.groups:
+            raise ValueError(
+                "this calibration holds for no single group: give calibrate the groups"
+            )
         reader, rule, parts = Reader(), Rule(self, level, classes), []
         for piece in reader.pieces(Batch(q, groups=groups)):
             found, like = rule(piece, reader), piece.prediction.like
@@ -302,6 +306,11 @@ def calibrate(
     chosen, reader, scale = splits(by), Reader("q", ignore_index), ScaleFit()
     parts, pending = [], list[dict[str, Array]]()
     for piece in (x for batch in batches(q, y, groups, mask) for x in reader.pieces(batch)):
+        if "output" in chosen and len(reader.widths) > 1:
+            raise ValueError(
+                f"y's number of outputs changes, at a batch of the shape {list(reader.shape)}: if "
+                'axis 1 holds positions, such as tokens, pass by="class"'
+            )
         scale.add(piece.prediction, piece.y)
         if pending and pending[-1]["rows"][-1] < piece.rows[0]:
             parts.append(_condensed(pending))

@@ -27,6 +27,18 @@ _PLAIN = (
     distributions.Poisson,
     distributions.StudentT,
 )
+# Each is built from the parameters that its `arg_constraints` name.
+_REBUILT = (
+    distributions.Exponential,
+    distributions.Gamma,
+    distributions.Gumbel,
+    distributions.HalfNormal,
+    distributions.LogNormal,
+    distributions.LowRankMultivariateNormal,
+    distributions.Pareto,
+    distributions.Uniform,
+    distributions.Weibull,
+)
 
 
 def layout(q: Any) -> tuple[torch.Size, int]:
@@ -43,7 +55,10 @@ def layout(q: Any) -> tuple[torch.Size, int]:
         return shape, len(q) * size
     elif isinstance(q, Predictive):
         return layout(q._family)
-    elif type(q) in (*_PLAIN, distributions.MultivariateNormal) or (
+    elif type(q) is distributions.MixtureSameFamily:
+        shape, size = layout(q.component_distribution)
+        return shape[:-1], shape[-1:].numel() * size
+    elif type(q) in (*_PLAIN, *_REBUILT, distributions.MultivariateNormal) or (
         isinstance(q, Distribution) and hasattr(q, "__getitem__")
     ):
         classes = isinstance(q, distributions.Categorical)
@@ -59,6 +74,11 @@ def taken(q: Any, where: Index) -> Any:
         return [taken(member, where) for member in q]
     if type(q) is distributions.MultivariateNormal:
         return type(q)(q.loc[where], scale_tril=q.scale_tril[where], validate_args=False)
+    if type(q) in _REBUILT:
+        return type(q)(**{x: getattr(q, x)[where] for x in q.arg_constraints}, validate_args=False)
+    if type(q) is distributions.MixtureSameFamily:
+        weights = taken(q.mixture_distribution.expand(q.batch_shape), where)
+        return type(q)(weights, taken(q.component_distribution, where), validate_args=False)
     if type(q) not in _PLAIN:
         return q._family[where].predictive() if isinstance(q, Predictive) else q[where]
     block = copy.copy(q)

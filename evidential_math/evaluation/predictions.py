@@ -41,6 +41,13 @@ def predictive_of(q: Any, name: str, cast: Callable[[Tensor], Tensor] = in_float
         return q._categorical
     if isinstance(q, distributions.Dirichlet):
         raise TypeError(f"{name} is torch's Dirichlet: pass em.Dirichlet({name}.concentration)")
+    if isinstance(q, distributions.MixtureSameFamily) and isinstance(
+        q.component_distribution, distributions.Categorical | distributions.Bernoulli
+    ):
+        raise TypeError(
+            f"{name} is a mixture of classifiers: pass a list of its members, or if their weights "
+            "differ, one Categorical or Bernoulli with their mean probabilities"
+        )
     if not isinstance(q, Distribution):
         raise TypeError(
             f"{name} must be a family, a torch distribution of y, a list of them or a Reference, "
@@ -163,6 +170,8 @@ class Prediction:
             valid, wanted = valid & (y >= 0) & (y == y.floor()), "a count"
         if self.kind == "classes":
             valid, wanted = valid & (y < self.size), f"a class label from 0 to {self.size - 1}"
+        if (y.isnan() & self._kept).any():
+            wanted += " (for gaps, pass ignore_index=math.nan)"
         _checks.require(name, y, valid | ~self._kept, wanted)
         values = y.numpy().ravel()[self.index]
         return values.astype(int) if self.kind == "classes" else values

@@ -125,6 +125,8 @@ def test_what_the_calibration_does_not_know_is_wider_or_refused():
     with pytest.raises(ValueError, match="pass groups"):
         fix.interval(q)
     fix = em.calibrate(q, y)
+    with pytest.raises(ValueError, match="no single group"):
+        fix.interval(q, groups=sites)
     with pytest.warns(RuntimeWarning, match="widest output's"):
         _, high = fix.interval(D.Normal(torch.zeros(2), 1.0))  # two rows, or two outputs?
     assert high == approx((fix.interval(q)[1] - q.mean).max().item(), 1e-5)
@@ -216,7 +218,9 @@ MAKERS = {
     "ensemble of numbers": lambda x: [D.Normal(x[..., 0], 1.0), D.Normal(x[..., 1], 2.0)],
     "members of counts": lambda x: [em.Gamma(z.exp(), 1.0) for z in x.unbind(-1)],
     "t": lambda x: D.StudentT(3.0, x[..., 0], 1.0),
-    "not indexed": lambda x: D.Gumbel(x[..., 0], 1.0),
+    "rebuilt": lambda x: D.Gumbel(x[..., 0], 1.0),
+    "mixture": lambda x: D.MixtureSameFamily(D.Categorical(x.new_ones(3)), D.Normal(x, 1.0)),
+    "not indexed": lambda x: type("Own", (D.Laplace,), {})(x[..., 0], 1.0),
     "numbers": lambda x: em.NormalInverseGamma(x[..., 0], 1.0, 2.0, x[..., 1].exp()),
     "vectors": lambda x: D.MultivariateNormal(x[..., :2], torch.eye(2).double()),
 }
@@ -271,6 +275,8 @@ def test_a_scale_from_a_sample_is_near_that_of_all(monkeypatch):
     [
         lambda x: (q := D.Categorical(logits=x), q.logits),
         lambda x: (q := D.Normal(x[..., 0], 1.0), q.loc),
+        lambda x: (q := D.LogNormal(x[..., 0], 1.0), q.loc),
+        lambda x: (D.MixtureSameFamily(D.Categorical(logits=x), D.Normal(x, 1.0)), x),
         lambda x: (Reference({"rate": (rate := x.exp().movedim(-1, 0))}), rate),
     ],
 )
@@ -282,15 +288,29 @@ def test_no_batch_is_kept(function, make):
             assert sum(not x.expired() for x in seen) <= 1
             q, parameter = make(torch.randn(4, 3, 3, 3).double())
             seen.append(StorageWeakRef(parameter.untyped_storage()))
-            yield q, torch.randint(3, (4, 3, 3))
+            yield q, torch.randint(1, 3, (4, 3, 3))
 
     function(loader())
     assert len(seen) == 5
 
 
-def test_rows_of_several_lengths_have_positions_and_no_outputs():
-    fix = em.calibrate(imbalanced(200, length) for length in (5, 7))
-    assert fix.shape == (1, 1, 3)
+@pytest.mark.parametrize("kind", indexing._REBUILT)
+def test_a_rebuilt_distribution_keeps_its_density(kind):
+    a, where = 1 + torch.rand(4, 3, 2), (torch.tensor([3, 0]), torch.tensor([1, 2]))
+    parameters = [a, a + 1][: 1 if kind in (D.Exponential, D.HalfNormal) else 2]
+    q = kind(*[a, a[..., None], a] if kind is D.LowRankMultivariateNormal else parameters)
+    y = q.sample()
+    assert indexing.layout(q)[0] == q.batch_shape
+    torch.testing.assert_close(indexing.taken(q, where).log_prob(y[where]), q.log_prob(y)[where])
+
+
+def test_outputs_are_pooled_only_on_request():
+    rows = [imbalanced(200, length) for length in (5, 7)]
+    assert em.calibrate(rows, by="class").shape == (1, 1, 3)
+    with pytest.raises(ValueError, match=r'shape \[200, 7\].*by="class"'):
+        em.calibrate(rows)
+    empty = D.Normal(torch.zeros(0), 1.0), torch.zeros(0)
+    assert em.calibrate([empty, two_targets(20)]).shape == (1, 2, 1)
 
 
 Q, Y = D.Categorical(torch.ones(4, 3)), torch.tensor([0, 1, 2, 0])
@@ -314,6 +334,8 @@ Q, Y = D.Categorical(torch.ones(4, 3)), torch.tensor([0, 1, 2, 0])
         ([Q, Y], {"groups": ["a", None, "b", "b"]}, "without gaps"),
         ([Q, Y], {"groups": ["a", math.nan, "b", "b"]}, "without gaps"),
         ([Q, Y], {"groups": [1, math.nan, 2, 2]}, "without gaps"),
+        ([Q, Y / Y], {}, "for gaps, pass ignore_index"),
+        ([D.MixtureSameFamily(D.Categorical(torch.ones(4)), Q), 0], {}, "mixture of classifiers"),
         ([Q, Y], {"by": "site"}, "by must be"),
     ],
 )

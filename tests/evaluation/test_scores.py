@@ -371,7 +371,7 @@ PROBS = torch.arange(30.0).reshape(5, 3, 2).sin().softmax(-1)
     ("q", "y", "options", "message"),
     [
         (NORMAL, torch.zeros(3, 1), {}, r"y must have the shape \[3\]"),
-        (NORMAL, [0, np.nan, 0], {}, r"y must be finite, got nan at index \[1\]"),
+        (NORMAL, [0, np.nan, 0], {}, r"y must be finite .*, got nan at index \[1\]"),
         ({"a": BROKEN}, [0, 0, 0], {}, r"q\['a'\] is NaN or infinite at index \[1\]"),
         (NORMAL, [0, 0, 0], {"ood": BROKEN}, "ood is NaN"),
         (CLASSES, [0, 1, 2], {}, "class label from 0 to 1, got 2"),
