@@ -407,6 +407,16 @@ def test_a_class_that_falls_short_in_few_rows_leaves_the_verdict_open():
     assert labels.conformal(fix, em.Dirichlet(a), y > 0, 500)["verdict"] == "undecided"
 
 
+@pytest.mark.parametrize(("rare", "verdict"), [(5, "passed"), (100, "failed")])
+def test_unbounded_intervals_count_by_their_share(rare, verdict):
+    y = torch.tensor(stats.norm.ppf((np.arange(500) + 0.5) / 500))
+    q, sites = em.NormalInverseGamma(0 * y, 50.0, 50.0, 50.0), np.zeros(500, int)
+    sites[:: 500 // rare] = 1 + np.arange(rare)
+    labels = Labels(Task("regression"), y, [], sites)
+    found = labels.conformal(labels.calibrate(q), q, y > 0, 500)
+    assert (found["unbounded"], found["verdict"]) == (pytest.approx(rare / 500), verdict)
+
+
 def test_each_site_is_covered_from_the_audit_to_the_predictions(run, command):
     frame = table(5000)
     frame["y"] += 9 * (frame.kind == "a") * np.random.default_rng(1).normal(size=5000)
@@ -510,7 +520,7 @@ def judged(*, shift=0.0, rank=0.9, ratio=1.0, held=(0.87, 0.93), sizes=(25, 100)
     }
     labels = Labels(Task("regression"), y, [])
     candidates = {name: {"scores": labels.evaluate(q).scores} for name, q in models.items()}
-    conformal = {"level": 0.9, "coverage": sum(held) / 2, "width": 1, "parts": {}}
+    conformal = {"level": 0.9, "coverage": sum(held) / 2, "width": 1, "unbounded": 0.0, "parts": {}}
     conformal |= {"allowed": Range(*held), "verdict": judge(Range(*held), Range(0.85, 1))}
     candidates["remedy"]["conformal"] = conformal
     runs = [compared("remedy", n, ratio, rank=rank) for n in sizes]

@@ -20,6 +20,7 @@ from .splitting import packed
 from .tasks import Task
 
 _COMPARISONS = 4  # of scores, in one recommendation
+_MOST_UNBOUNDED = 0.1  # of the rows, which add a point at most to the coverage
 
 
 def alone(theta: dict[str, Tensor]) -> Reference:
@@ -94,7 +95,12 @@ class Labels:
             if x["verdict"] == "failed" or x["coverage"] < LEVEL - 2 * coverage_gap(LEVEL)
         ]
         verdict = judge_coverage(allowed.within(0, LEVEL), LEVEL, LEVEL)  # it promises no less
-        verdict = "failed" if math.isinf(found.scores["width"]) else overall([verdict, *short])
+        # Unbounded intervals always hold the label. Those of a small group do not condemn the rest.
+        sizes = list(parts.values()) or [{"width": found.scores["width"], "rows": rows}]
+        unbounded = np.average(
+            [math.isinf(x["width"]) for x in sizes], weights=[x["rows"] for x in sizes]
+        )
+        verdict = "failed" if unbounded > _MOST_UNBOUNDED else overall([verdict, *short])
         return {
             "level": LEVEL,
             "coverage": share,
@@ -103,6 +109,7 @@ class Labels:
             "verdict": verdict,
             "coverage_out": fringe.scores["coverage"],
             "width": found.scores["width"],
+            "unbounded": float(unbounded),
             "parts": parts,
             "short": len(short),
             "cautions": [x for x in found.cautions if x.startswith(("In the calib", "No label"))],

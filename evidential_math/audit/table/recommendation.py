@@ -1,6 +1,5 @@
 """Says what to deploy, what its intervals hold, and what not to trust it for."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,14 +94,16 @@ class Judge:
     def _holds(self, name: str, allowed: str) -> str:
         found = self.candidates[name]["conformal"]
         text = f"its calibrated {LEVEL:.0%} {self._kind} held {found['coverage']:.0%} of the labels"
-        text += ", and some are unbounded" * math.isinf(found["width"])
-        if not found["parts"]:
-            return f"{text} ({allowed})"
-        worst, part = next(iter(found["parts"].items()))
-        return (
-            f"{text} ({allowed}), {'but only' if found['short'] else 'and at worst'} "
-            f"{part['coverage']:.0%} of {worst} ({part['allowed_coverage']:.0%})"
-        )
+        text += f" ({allowed})"
+        if found["parts"]:
+            worst, part = next(iter(found["parts"].items()))
+            text += (
+                f", {'but only' if found['short'] else 'and at worst'} "
+                f"{part['coverage']:.0%} of {worst} ({part['allowed_coverage']:.0%})"
+            )
+        if share := found["unbounded"]:
+            text += f"; {share:.1%} are unbounded, for want of calibration rows"
+        return text
 
     def _limits(self, name: str, split: dict[str, str]) -> str:
         drift = f", after a further drift along {split['time']!r}" if "time" in split else ""
