@@ -93,12 +93,12 @@ def _held(
     """For each row, which of its labels a calibration on the other rows holds."""
     for new in torch.eye(len(y), dtype=torch.bool, device=y.device):
         options: Any = {"by": None} if pooled else {"groups": groups[~new]}
-        fix = em.calibrate(q[~new], y[~new], **options)
+        fix, own = em.calibrate(q[~new], y[~new], **options), None if pooled else groups[new]
         if isinstance(q, em.Dirichlet):
-            sets = fix.prediction_set(q[new], float(level), groups=groups[new])
+            sets = fix.prediction_set(q[new], float(level), groups=own)
             yield sets.gather(-1, y[new][..., None])[0, ..., 0]
         else:
-            low, high = fix.interval(q[new], float(level), groups=groups[new])
+            low, high = fix.interval(q[new], float(level), groups=own)
             yield ((low <= y[new]) & (y[new] <= high))[0]
 
 
