@@ -48,8 +48,8 @@ def inner_loss(
         entropy_weight: λ, as a number or a scalar tensor.
         sample_weight: A non-negative weight for each element. It has as many axes as the
             elements, and may have length 1 along any of them.
-        class_weight: K non-negative weights. An element takes that of its label, or their
-            average under its soft label.
+        class_weight: K non-negative weights. An element takes that of its label. A soft label's
+            loss is Σwₖyₖ·loss(k), and it counts as Σwₖyₖ in the mean.
         mask: Booleans, shaped like ``sample_weight``: True keeps an element. The others add
             nothing to the loss or its gradient, even if their target is NaN.
         ignore_index: An integer class label that is dropped like a masked element.

@@ -87,7 +87,7 @@ def _comparison(entries: list[Entry], clock: str, rivals: dict[str, str]) -> str
         return ""
     text = f"ours is {'; '.join(parts)}."
     if checked := ratios("checked", "ours"):
-        text += f" With its default validation it takes {_range(checked)} times as long."
+        text += f" With its default validation it takes {_range(checked)} times as long as without."
     if slower := [case for case, x in ratios("textbook", "ours").items() if x < 1]:
         text += f" The textbook formula is faster than ours for {'; '.join(slower)}."
     return text
