@@ -25,20 +25,20 @@ def test_the_guide_s_claims_get_the_verdicts_that_it_says(command, tmp_path):
     docs = Path(__file__).parents[2] / "docs"
     guide = "".join((docs / page).read_text("utf-8") for page in ("prove.md", "own-loss.md"))
     blocks = re.findall(r"^```python\n(.*?)^```", guide, re.S | re.M)
-    blocks = [block for block in blocks if "@claim" in block]
+    # The CRPS has a test of its own, in tests/experiments.
+    blocks = [block for block in blocks if "@claim" in block and "crps" not in block]
+    blocks.insert(0, "from evidential_math.verification.functions import closed_form")
     (tmp_path / "re_edl.py").write_text("\n".join(blocks), "utf-8")
     status, out, _ = command("verify", "re_edl.py", "--quick", "--json", "--out", ".")
     claims = json.loads(out)["claims"]
     assert [(claim["id"], claim["verdict"]) for claim in claims] == [
         ("re-edl.flat", "holds"),
         ("my.collapse", "holds"),
-        ("crps.right", "holds"),
         ("textbook.right", "holds"),
         ("textbook.accurate", "refuted"),
     ]
     assert status == 0
-    bases = ["proved", "proved", "not proved", "partly proved", None]
-    assert [claim["basis"] for claim in claims] == bases
+    assert [claim["basis"] for claim in claims] == ["proved", "proved", "partly proved", None]
     assert claims[0]["evidence"][1]["summary"].split(" = ")[0] in guide
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "re_edl.py" in page

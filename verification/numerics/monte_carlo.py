@@ -54,7 +54,7 @@ def compare(estimates: Iterable[tuple[Array, float]], subject: str, scope: str =
 
 
 @functools.lru_cache(maxsize=6)
-def _thetas(model: Model, example: int, n: int, seed: int) -> Array:
+def _thetas(model: Model, example: int, n: int, seed: int) -> list[Array]:
     """Two sets of draws of θ for all of a family's claims: a union bound needs no independence."""
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[example]))
     both = [model.sample(model.examples[example]["q"], rng, n) for _ in range(2)]
