@@ -173,7 +173,7 @@ def flattened(
                 links += (x.link if isinstance(x, Input) else None,)
     ignoring = isinstance(weight, Ignoring)
     if weight is not None:
-        others += weight if isinstance(weight, Ignoring) else [weight]
+        others += [*weight] if isinstance(weight, Ignoring) else [weight]
 
     numbers = {}
     for position, x in enumerate(others, len(shared)):

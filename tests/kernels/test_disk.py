@@ -91,7 +91,7 @@ def test_a_change_in_the_running_process_is_not_hidden(entry, monkeypatch):
 @pytest.mark.parametrize(
     ("owner", "name", "other"),
     [
-        (llvm, "get_host_cpu_name", lambda: "generic"),
+        (llvm, "get_host_cpu_name", lambda: ""),
         (llvm, "get_host_cpu_features", llvm.FeatureMap),
         (llvm, "llvm_version_info", (1, 0, 0)),
         (llvmlite, "__version__", "0.1"),
