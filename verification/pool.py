@@ -19,7 +19,7 @@ from .claim import Settings
 T = TypeVar("T")
 Shares = dict[Any, deque[str]]  # the ids that wait for each worker, by its pipe
 _MOST_ON_A_DEVICE = 4
-GARBAGE = 50_000  # new objects between collections: SymPy makes many, and few cycles
+_GARBAGE = 50_000  # new objects between collections: SymPy makes many, and few cycles
 
 
 def spread(
@@ -31,7 +31,7 @@ def spread(
     if settings.device != "cpu":  # each worker opens the device, and takes some of its memory
         workers = min(workers, _MOST_ON_A_DEVICE)
     if workers == 1 or sys.platform != "linux" or settings.device != "cpu":
-        return local_pool(workers)(joblib.delayed(function)(id, settings) for id in ids)
+        return local_pool(workers)(joblib.delayed(_task)(function, id, settings) for id in ids)
     # A fork spares each worker the imports. It happens now, before the caller starts a thread.
     torch.compiler.disable(print)  # imports the compiler, as the gradient of every cdf would
     context, pipes, processes = multiprocessing.get_context("fork"), [], []
@@ -45,6 +45,17 @@ def spread(
     return _collect([_shares(part, pipes) for part in (ids[:urgent], ids[urgent:])], processes)
 
 
+def _task(function: Callable[[str, Settings], T], id: str, settings: Settings) -> T:
+    gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_GARBAGE)
+    try:
+        return function(id, settings)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+
+
 def _shares(ids: Sequence[str], pipes: list[Any]) -> Shares:
     ends = [i * len(ids) // len(pipes) for i in range(len(pipes) + 1)]
     return {pipe: deque(ids[ends[i] : ends[i + 1]]) for i, pipe in enumerate(pipes)}
@@ -53,11 +64,9 @@ def _shares(ids: Sequence[str], pipes: list[Any]) -> Shares:
 def _serve(pipe: Connection, function: Callable[[str, Settings], Any], settings: Settings) -> None:
     watch_parent()
     torch.set_num_threads(1)
-    gc.freeze()
-    gc.set_threshold(GARBAGE)
     try:
         while True:
-            pipe.send((function(pipe.recv(), settings), None))
+            pipe.send((_task(function, pipe.recv(), settings), None))
     except KeyboardInterrupt:
         pass  # the parent has it too
     except Exception:

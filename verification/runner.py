@@ -2,7 +2,6 @@
 
 import _thread
 import fnmatch
-import gc
 import signal
 import threading
 import time
@@ -14,7 +13,7 @@ from evidential_math._devices import seeded
 
 from .claim import REGISTRY, Basis, Claim, Evidence, Settings, Verdict
 from .claims import PAPER, all_claims
-from .pool import GARBAGE, spread
+from .pool import spread
 
 
 @dataclass(frozen=True)
@@ -87,12 +86,7 @@ def examine(claim: Claim, settings: Settings, limit: float | None = None) -> Res
 def _work(id: str, settings: Settings) -> tuple[str, list[Evidence], float]:
     if id not in REGISTRY:  # a new process
         all_claims()
-    gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
-    thresholds = gc.get_threshold()
-    gc.set_threshold(GARBAGE)
     result = examine(REGISTRY[id], settings)
-    gc.set_threshold(*thresholds)
-    gc.unfreeze()
     return id, result.evidence, result.seconds
 
 

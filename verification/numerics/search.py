@@ -55,7 +55,7 @@ def search(
 
     try:
         with warnings.catch_warnings():
-            # The runner's `gc.freeze` hides from Hypothesis 6.130 that it holds its own generator.
+            # The pool's `gc.freeze` hides from Hypothesis 6.130 that it holds its own generator.
             warnings.filterwarnings("ignore", "It looks like `register_random` was passed")
             run()
     except _Enough:
