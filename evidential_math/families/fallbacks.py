@@ -39,6 +39,9 @@ def expectation(law: Distribution, f: Callable[[Tensor], Tensor], like: Tensor) 
     and otherwise the mean of `DRAWS` draws, which are the same at every call. The last two are
     finite whatever the truth is, so they give NaN where their extreme terms carry too much.
     """
+    if law.has_enumerate_support:
+        y = law.enumerate_support()
+        return (law.log_prob(y).exp() * f(y)).sum(0).to(like.dtype)
     y, weights, most = _weighted_values(law, like.device)
     terms = weights * f(y)
     sizes = terms.detach().abs()
@@ -52,9 +55,6 @@ def _weighted_values(
     law: Distribution, device: torch.device
 ) -> tuple[Tensor, Tensor | float, Tensor | float]:
     """Values of y, their weights, and the largest share of the sum that each may carry."""
-    if law.has_enumerate_support:
-        y = law.enumerate_support()
-        return y, law.log_prob(y).exp(), math.inf
     if not law.event_shape and not getattr(law.support, "is_discrete", False):
         levels, weights = (x.view(-1, *[1] * len(law.batch_shape)) for x in normal_scores(device))
         most = torch.full_like(weights, math.inf)
