@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -182,18 +183,21 @@ class Graph:
     def _node(
         self, op: str, kind: Kind, *args: Node, data: Any = 0, per_class: bool = False
     ) -> Node:
-        key = (op, kind, repr(data), *(arg.number for arg in args))
-        if key not in self._nodes:
-            reduces = op in REDUCTIONS
-            per_class = per_class or (not reduces and any(arg.per_class for arg in args))
-            stage = max((arg.stage for arg in args), default=0) + reduces
-            self._nodes[key] = Node(self, len(self._nodes), op, kind, args, data, per_class, stage)
-        return self._nodes[key]
+        key = (op, kind, repr(data), *[arg.number for arg in args])
+        if (node := self._nodes.get(key)) is None:
+            stage = 0
+            for arg in args:
+                per_class, stage = per_class or arg.per_class, max(stage, arg.stage)
+            if op in REDUCTIONS:
+                per_class, stage = False, stage + 1
+            node = Node(self, len(self._nodes), op, kind, args, data, per_class, stage)
+            self._nodes[key] = node
+        return node
 
     def constant(self, value: float, kind: Kind) -> Node:
         if kind == "float":
-            value = torch.tensor(value, dtype=self.dtype, device="cpu").item()
-        return self.add("constant", kind, data=value)
+            value = ctypes.c_float(value).value if self.dtype == torch.float32 else float(value)
+        return self._node("constant", kind, data=value)
 
     def lift(self, x: Node | float, kind: Kind = "float") -> Node:
         return x if isinstance(x, Node) else self.constant(x, kind)

@@ -37,6 +37,12 @@ def run():
 RIGHT = pytest.approx(3 * math.e, rel=1e-15)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _transposition():
+    """It stays loaded, so that `run` has only its own kernel to compile or to read."""
+    run()
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("EVIDENTIAL_MATH_CACHE_DIR", str(tmp_path / "cache"))
@@ -95,7 +101,7 @@ def test_a_change_in_the_running_process_is_not_hidden(entry, monkeypatch):
         (llvm, "get_host_cpu_features", llvm.FeatureMap),
         (llvm, "llvm_version_info", (1, 0, 0)),
         (llvmlite, "__version__", "0.1"),
-        (jit, "_SPEED_LEVEL", 2),
+        (jit, "_FEW_PASSES", ("sroa",)),
     ],
     ids=["processor", "features", "LLVM", "llvmlite", "passes"],
 )

@@ -27,6 +27,13 @@ def _mask(*lanes: int) -> Value:
     return VectorType(I32, len(lanes))(lanes)
 
 
+def uniform(vector: VectorType, number: float) -> Value:
+    """A constant with the same number in every lane."""
+    constant = ir.FormattedConstant(vector.element, f"splat ({vector.element(number)})")
+    constant.type = vector  # given at once, it would repeat the text for each lane
+    return constant
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
     """Writes one function that returns nothing, in a module of its own."""
 
@@ -43,9 +50,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             suffix = f"v{last.count}{last.element.intrinsic_name}"
         else:
             suffix = last.intrinsic_name
-        signature = ir.FunctionType(result or last, [x.type for x in operands])
-        function = self.module.declare_intrinsic(f"llvm.{name}.{suffix}", fnty=signature)
-        return self.call(function, operands)
+        if (name := f"llvm.{name}.{suffix}") not in self.module.globals:
+            signature = ir.FunctionType(result or last, [x.type for x in operands])
+            self.module.declare_intrinsic(name, fnty=signature)
+        return self.call(self.module.globals[name], operands)
 
     def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         """a·b + c, with a single rounding where the processor can do that."""
@@ -88,20 +96,23 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         cast = {I64: self.sitofp, FLOAT: self.fpext, DOUBLE: self.fptrunc}[vector.type.element]
         return cast(vector, VectorType(scalar, vector.type.count))  # skipped between equal types
 
-    # Memory. Each access names its type and also casts the pointer to it: llvmlite 0.44 needs the
-    # cast, and the untyped pointers of later versions need the name.
+    # Memory. LLVM's pointers have no types, but llvmlite asks for the right one in a store.
 
     def at(self, item: Type, base: Value, index: Index) -> Value:
         """The address of ``base[index]``, in an array of items of this type."""
-        return self.gep(self.bitcast(base, item.as_pointer()), [_i64(index)], source_etype=item)
+        return self.gep(base, [_i64(index)], source_etype=item)
 
     def read(self, item: Type, address: Value) -> Value:
         """Load from an address that need not be aligned."""
-        return self.load(self.bitcast(address, item.as_pointer()), typ=item, align=1)
+        return self.load(address, typ=item, align=1)
 
     def write(self, value: Value, address: Value) -> None:
         """Store at an address that need not be aligned."""
         self.store(value, self.bitcast(address, value.type.as_pointer()), align=1)
+
+    def publish(self, value: Value, address: Value) -> None:
+        """Store an i64 that other threads read meanwhile."""
+        self.store_atomic(value, self.bitcast(address, I64.as_pointer()), "monotonic", 8)
 
     def gather(self, scalar: Type, addresses: list[Value]) -> Value:
         vector = VectorType(scalar, len(addresses))(ir.Undefined)
@@ -124,14 +135,15 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     # Control flow
 
-    @contextmanager
-    def loop(
-        self, start: Index, stop: Index, step: Index = 1, *, rare: bool = False
-    ) -> Iterator[Value]:
-        """A loop over ``range(start, stop, step)``, which must not be empty.
+    def call_at(self, address: Value, *arguments: Index) -> None:
+        """Call the function of another `Builder`, whose address is given as an integer."""
+        operands = list(map(_i64, arguments))
+        signature = ir.FunctionType(ir.VoidType(), [x.type for x in operands])
+        self.call(self.inttoptr(address, signature.as_pointer()), operands)
 
-        One that is ``rare`` is not worth the time that LLVM would take to unroll it.
-        """
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+        """A loop over ``range(start, stop, step)``, which must not be empty."""
         counter, body = self.variable(I64, _i64(start)), self.append_basic_block()
         self.branch(body)
         self.position_at_end(body)
@@ -139,9 +151,5 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         yield index
         following, after = self.add(index, _i64(step)), self.append_basic_block()
         self.store(following, counter)
-        back = self.cbranch(self.icmp_signed("<", following, _i64(stop)), body, after)
-        if rare:  # LLVM asks that a loop's metadata start with itself
-            hints = self.module.add_metadata([body.name])
-            hints.operands = hints, self.module.add_metadata(["llvm.loop.unroll.disable"])
-            back.set_metadata("llvm.loop", hints)
+        self.cbranch(self.icmp_signed("<", following, _i64(stop)), body, after)
         self.position_at_end(after)

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite
@@ -17,7 +18,8 @@ from . import disk
 from .builder import FLOAT, I64, POINTER
 
 _CTYPES = {POINTER: ctypes.c_void_p, I64: ctypes.c_int64, FLOAT: ctypes.c_float}
-_SPEED_LEVEL = 1  # of LLVM's passes over the IR
+_SPEED_LEVEL = 1  # of LLVM's whole pipeline
+_FEW_PASSES = "sroa", "simplify_cfg"  # which put the variables in registers
 
 # A fork waits until no other thread compiles. The child would otherwise inherit llvmlite's own
 # lock in the hands of a thread that it does not have, and hang at its first compilation.
@@ -30,14 +32,18 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def compile_function(function: ir.Function) -> Any:
-    """The function of a `Builder`, callable through ctypes. A call releases the GIL."""
+def compile_function(function: ir.Function, *, nested_loops: bool = False) -> Any:
+    """The function of a `Builder`, callable through ctypes. A call releases the GIL.
+
+    LLVM's whole pipeline doubles the time to compile, and pays only for ``nested_loops``. A graph
+    has each operation once already.
+    """
     text = str(function.module)
     with _COMPILING:
-        engine = _engine(text)
+        engine = _engine(text, None if nested_loops else _FEW_PASSES)
         address = engine.get_function_address(function.name)
     compiled: Any = ctypes.CFUNCTYPE(None, *(_CTYPES[x.type] for x in function.args))(address)
-    compiled.engine = engine  # owns the machine code
+    compiled.address, compiled.engine = address, engine  # which owns the machine code
     return compiled
 
 
@@ -50,7 +56,7 @@ def _llvm() -> Any:
     return llvm
 
 
-def _engine(text: str) -> Any:
+def _engine(text: str, passes: Sequence[str] | None) -> Any:
     """An engine with the machine code for this IR, from the disk or else compiled."""
     llvm = _llvm()
     # The small code model addresses a constant in one instruction. It needs the constants near
@@ -64,10 +70,10 @@ def _engine(text: str) -> Any:
         "codemodel": "small" if small else "jitdefault",
     }
     machine = llvm.Target.from_triple(triple).create_target_machine(**options, jit=True)
-    compiler = llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL
+    compiler = llvmlite.__version__, llvm.llvm_version_info, passes or _SPEED_LEVEL
     key = f"{compiler} {triple} {options}\n{text}".encode()
     stored, made = disk.read(key), []
-    module = llvm.parse_assembly("") if stored else _optimised(text, machine)
+    module = llvm.parse_assembly("") if stored else _optimised(text, machine, passes)
     engine = llvm.create_mcjit_compiler(module, machine, use_lmm=small or None)
     engine.set_object_cache(lambda _, code: made.append(code), lambda _: stored)
     engine.finalize_object()
@@ -76,10 +82,13 @@ def _engine(text: str) -> Any:
     return engine
 
 
-def _optimised(text: str, machine: Any) -> Any:
+def _optimised(text: str, machine: Any, passes: Sequence[str] | None) -> Any:
     llvm = _llvm()
     module = llvm.parse_assembly(text)
     module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(_SPEED_LEVEL))
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(_SPEED_LEVEL))
+    manager = llvm.create_new_module_pass_manager() if passes else builder.getModulePassManager()
+    for name in passes or ():
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, builder)
     return module

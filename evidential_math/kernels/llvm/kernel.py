@@ -16,7 +16,7 @@ from .kernel_source import HEADER, KernelSource
 
 _CHUNK = 1 << 14  # values that a thread takes at a time
 _NO_STRIDES = 0, 0, 0  # for the axes that an input lacks
-_FAILED, _SCRATCH = HEADER.index("failed"), HEADER.index("scratch")
+_FAILED, _SCRATCH, _CALLEES = map(HEADER.index, ("failed", "scratch", "callees"))
 _BYTE = array("B", [0])
 _CPU = torch.device("cpu")
 
@@ -26,6 +26,8 @@ class _Code:
         source = KernelSource(signature)
         self.function = compile_function(source.function)
         self.scratch_bytes, self.lanes = source.scratch_bytes, source.lanes
+        self.callees = source.callees  # which own their machine code
+        self.addresses = array("q", [callee.address for callee in self.callees])
 
 
 class Kernel:
@@ -55,7 +57,7 @@ class Kernel:
             rows = number * (inner + -inner % self._moderate.lanes)
         chunk = _CHUNK // classes & -16 or 16  # whole vectors
         chunks = -(-rows // chunk)
-        entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0]
+        entries = [0, 0, 0, rows, chunk, classes, 0 if values is None else values.data_ptr(), 0, 0]
         for i, x in enumerate(inputs):
             strides, gradient = x.stride() + _NO_STRIDES, gradients[i]
             destination = 0 if gradient is None else gradient.data_ptr()
@@ -83,6 +85,7 @@ class Kernel:
 def _run(code: _Code, entries: list[int], classes: int, chunks: int) -> "array[int]":
     count = 1 if chunks < 3 else min(torch.get_num_threads(), chunks)
     table = array("q", entries)
+    table[_CALLEES] = code.addresses.buffer_info()[0]
     if size := code.scratch_bytes * classes * count:
         scratch = _BYTE * (size + Scratch.LINE)  # several times quicker to get than a tensor
         table[_SCRATCH] = (scratch.buffer_info()[0] + Scratch.LINE - 1) & -Scratch.LINE

@@ -10,6 +10,8 @@ the number of elements in a plane follows the last input. "rows" then counts who
 plane.
 """
 
+from typing import Any
+
 from llvmlite.ir import ArrayType, Value, VectorType
 
 from ..graph import Graph, Signature
@@ -21,7 +23,11 @@ from .walker import LoopingWalker
 
 # The first two count the chunks and the parts of the scratch space that threads have taken.
 # "failed" is set if an assumption of a moderate program did not hold.
-HEADER = "next_chunk", "next_scratch", "failed", "rows", "chunk", "classes", "values", "scratch"
+# "callees" is the address of the addresses of `KernelSource.callees`, which differ by process.
+HEADER = (
+    *("next_chunk", "next_scratch", "failed"),
+    *("rows", "chunk", "classes", "values", "scratch", "callees"),
+)
 
 
 class KernelSource:
@@ -37,6 +43,7 @@ class KernelSource:
         self._vector = VectorType(TYPES[self._graph.dtype], self.lanes)
         self._builder = Builder("kernel", POINTER)
         self.function = self._builder.function
+        self.callees: list[Any] = []
         self._read_table()
         self._take_chunks()
         self.scratch_bytes = self._scratch.bytes_per_class
@@ -47,9 +54,10 @@ class KernelSource:
         size = len(HEADER) + each * len(slots) + planes
         places = [b.at(I64, self.function.args[0], i) for i in range(size + 1)]
         self._next_chunk, next_scratch, self._failed, *fields, self._chunk_sums = places
-        self._rows, self._chunk, classes, values, scratch, *entries = (
+        self._rows, self._chunk, classes, values, scratch, callees, *entries = (
             b.read(I64, field) for field in fields
         )
+        self._callees = b.inttoptr(callees, POINTER)
         self._inner = entries[-1] if planes else I64(0)
         scalar, values = TYPES[self._signature.dtype], b.inttoptr(values, POINTER)
         self._values = Array(scalar, values, I64(1), plane_stride=self._inner)
@@ -64,6 +72,12 @@ class KernelSource:
             strides = (I64(1), self._inner, across[1]) if planes else (stride,)
             self._gradients.append(Array(scalar, gradient, *strides))
         self._scratch = Scratch(b, b.inttoptr(scratch, POINTER), self._take(next_scratch), classes)
+
+    def _address_of(self, callee: Any) -> Value:
+        if callee not in self.callees:
+            self.callees.append(callee)
+        b = self._builder
+        return b.read(I64, b.at(I64, self._callees, self.callees.index(callee)))
 
     def _take(self, counter: Value) -> Value:
         """The next number from a counter that the threads share."""
@@ -87,15 +101,16 @@ class KernelSource:
             stop = b.minimum(b.add(start, self._chunk), self._rows)
             with b.loop(start, stop, lanes) as row:
                 plane, first, end = self._located(row, stop)
-                self._elements = Elements(b, lanes, first, b.sub(end, I64(1)), plane)
+                last = b.sub(end, I64(1))
+                self._elements = Elements(b, lanes, first, last, plane, self._address_of)
                 self._compute_vector(total, b.sub(end, first))
             sums = total.in_float64()
             result = b.intrinsic("vector.reduce.fadd", DOUBLE(0), sums, result=DOUBLE)
             b.write(result, b.at(DOUBLE, self._chunk_sums, number))
             with b.if_then(b.not_(self._walker.assumption_failed())):
                 b.branch(take)
-            b.store_atomic(I64(1), self._failed, "monotonic", 8)
-            b.store_atomic(self._rows, self._next_chunk, "monotonic", 8)  # stops the other threads
+            b.publish(I64(1), self._failed)
+            b.publish(self._rows, self._next_chunk)  # stops the other threads
         b.ret_void()
 
     def _located(self, row: Value, stop: Value) -> tuple[Value | None, Value, Value]:
@@ -116,7 +131,7 @@ class KernelSource:
             self._elements.transpose(self._inputs[i], scratch.classes, scratch.buffer(("input", i)))
         self._entries = {i: self._on_stack(i) for i in self._widths}
         for i, buffer in self._entries.items():
-            self._elements.transpose(self._inputs[i], I64(self._widths[i]), buffer)
+            self._elements.transpose(self._inputs[i], self._widths[i], buffer)
         walker.compute([node for node in inputs if not node.per_class])
 
         walker.reduce(self._nodes)
@@ -148,8 +163,9 @@ class KernelSource:
             buffer = scratch.buffer(("gradient", i))
             self._elements.transpose(self._gradients[i], scratch.classes, buffer, back=True)
         for i in graph.entries:
-            width = I64(self._widths[i])
-            self._elements.transpose(self._gradients[i], width, self._entries[i], back=True)
+            self._elements.transpose(
+                self._gradients[i], self._widths[i], self._entries[i], back=True
+            )
 
     def _on_stack(self, i: int) -> Value:
         """A buffer with a vector for each entry of input i."""

@@ -32,7 +32,7 @@ class Trainer:
 
     def __init__(self, network: Network, betas: tuple[float, float], epsilon: float) -> None:
         source = _Source(network, betas, epsilon)
-        self.train = compile_function(source.function)
+        self.train = compile_function(source.function, nested_loops=True)
         self.size, self.scratch_size = source.size, source.scratch_size
 
 

@@ -12,7 +12,7 @@ from llvmlite.ir import Block, IntType, Value, VectorType
 
 from ..graph import REDUCTIONS, Node, ancestors
 from .arrays import Scratch
-from .builder import FLOAT, I32, I64, Builder, Index
+from .builder import FLOAT, I32, I64, Builder, Index, uniform
 from .reductions import Maximum, Sum
 
 _FLOAT_OPERATIONS = {
@@ -95,7 +95,7 @@ class Walker:
             case "entry":
                 return b.convert(self._read(*node.data), vector.element)
             case "constant":
-                return self._types[node.kind](node.data)
+                return uniform(self._types[node.kind], node.data)
             case "class_index" | "class_count":
                 number = k if node.per_class else self._classes
                 if isinstance(number, int):
