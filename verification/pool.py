@@ -19,7 +19,7 @@ from .claim import Settings
 T = TypeVar("T")
 Shares = dict[Any, deque[str]]  # the ids that wait for each worker, by its pipe
 _MOST_ON_A_DEVICE = 4
-_GARBAGE = 50_000  # new objects between collections: SymPy makes many, and few cycles
+_GARBAGE = 500_000  # new objects between collections: SymPy makes many, and few cycles
 
 
 def spread(

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -99,6 +99,20 @@ def count(high: int = MAX_COUNT) -> st.SearchStrategy[float]:
 def near(x: float, low: float = SMALLEST, high: float = LARGEST) -> st.SearchStrategy[float]:
     """x, or a number close to it, in [low, high]: where differences cancel."""
     return _factors().map(lambda factor: min(max(x * factor, low), high))
+
+
+def draw_near(
+    draw: Callable[[Any], Any],
+    x: float,
+    low: float = SMALLEST,
+    high: float = LARGEST,
+    *,
+    or_else: st.SearchStrategy[float] | None = None,
+) -> float:
+    """A draw of `near`, or as often one of ``or_else``, without the cost of a new strategy."""
+    if or_else is not None and not draw(st.booleans()):
+        return draw(or_else)
+    return min(max(x * draw(_factors()), low), high)
 
 
 @functools.cache

@@ -63,12 +63,13 @@ def gradients(
     inputs: Sequence[Tensor],
     needed: Sequence[bool],
     upstream: Tensor,
+    slopes: Sequence[Tensor | None] | None = None,
 ) -> list[Tensor | None]:
     """The gradient of each input that needs one, given that of the values or of their sum."""
     upstream = upstream.to_dense() if upstream.layout is not torch.strided else upstream
     require_dense("the gradient of the result", upstream)
     results: list[Tensor | None] = []
-    for i, slope in enumerate(_run(program, dtype, inputs)[1]):
+    for i, slope in enumerate(slopes or _run(program, dtype, inputs)[1]):
         if slope is None or not needed[i]:
             results.append(None)
             continue
@@ -107,6 +108,25 @@ def hessian_products(
 
     found = torch.func.grad(change)({i: x for i, x in enumerate(inputs) if needed[i]})
     return [found.get(i) for i in range(len(inputs))]
+
+
+class Eager(torch.autograd.Function):
+    """The values outside any transform. Like a kernel, it keeps the slopes for `backward`."""
+
+    @staticmethod
+    def forward(ctx: Any, program: Program, dtype: torch.dtype, *inputs: Tensor) -> Tensor:
+        value, slopes = _run(program, dtype, inputs)
+        ctx.program, ctx.dtype = program, dtype
+        pairs = zip(slopes, ctx.needs_input_grad[2:], strict=True)
+        ctx.slopes = [slope if needed else None for slope, needed in pairs]
+        ctx.save_for_backward(*inputs)
+        return value.squeeze(-1).to(dtype, copy=True)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        slopes, ctx.slopes = None if torch.is_grad_enabled() else ctx.slopes, None
+        arguments = ctx.program, ctx.dtype, ctx.saved_tensors, ctx.needs_input_grad[2:]
+        return None, None, *gradients(*arguments, upstream, slopes)
 
 
 class Reverse(torch.autograd.Function):

@@ -22,10 +22,10 @@ def evaluate(program: Program, dtype: torch.dtype, inputs: Sequence[Tensor]) -> 
     """The program's values for aligned inputs, under any transform."""
     if in_functionalize():
         return plain.without_custom_rules(program, dtype, inputs)
-    if not has_kernel(inputs):
-        return _Plain.apply(program, dtype, *inputs)
     if is_transformed(inputs):
-        return _Values.apply(program, dtype, *inputs)
+        return (_Values if has_kernel(inputs) else _Plain).apply(program, dtype, *inputs)
+    if not has_kernel(inputs):
+        return plain.Eager.apply(program, dtype, *inputs)
     return fused.call_for(program, dtype, inputs)(inputs)
 
 

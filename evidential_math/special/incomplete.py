@@ -86,19 +86,26 @@ def _log_peak(a: Tensor, b: Tensor) -> Tensor:
     return of_n - of_a - of_b - 0.5 * (1 / a + 1 / b).log()
 
 
-def _cumulant(p: Tensor, q: Tensor, s: Tensor) -> Tensor:
-    """ln E exp(s(X − p)) for X ~ Bernoulli(p), given q = 1 − p."""
-    direct = (q * (-p * s).expm1() + p * (q * s).expm1()).log1p()
-    # Its terms cancel near 0, where the first cumulants of X take over.
-    near, variance, skew = s.abs() < 1e-3, p * q, q - p
+def _cumulant(p: Tensor, q: Tensor) -> Callable[[Tensor], Tensor]:
+    """The function s ↦ ln E exp(s(X − p)) for X ~ Bernoulli(p), given q = 1 − p."""
+    variance, skew = p * q, q - p
     cumulants: tuple[Real, ...] = (
         skew * (1 - 12 * variance) / 120,
         (1 - 6 * variance) / 24,
         skew / 6,
         0.5,
     )
-    t = torch.where(near, s, 0.0)
-    return torch.where(near, variance * t * t * horner(cumulants, t), direct)
+
+    def function(s: Tensor) -> Tensor:
+        direct = (q * (-p * s).expm1() + p * (q * s).expm1()).log1p()
+        # Its terms cancel near 0, where the first cumulants of X take over.
+        near = s.abs() < 1e-3
+        if s.is_cpu and not _occurs(near):  # asking a device would take longer than the series
+            return direct
+        t = torch.where(near, s, 0.0)
+        return torch.where(near, variance * t * t * horner(cumulants, t), direct)
+
+    return function
 
 
 def _drop(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
@@ -109,7 +116,7 @@ def _drop(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
     log_odds = w + (a / b).log()
     line = torch.where(log_odds < 0, -a * w - n * (a / b).log1p(), b * w - n * (b / a).log1p())
     asymptote = line - n * logsigmoid(torch.where(log_odds < 0, -log_odds, log_odds))
-    return torch.where(far, asymptote, n * _cumulant(p, q, torch.where(far, 0.0, w)))
+    return torch.where(far, asymptote, n * _cumulant(p, q)(torch.where(far, 0.0, w)))
 
 
 def _shape_at(a: Tensor, b: Tensor, w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -123,10 +130,11 @@ def _shape_at(a: Tensor, b: Tensor, w: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _log_mills_ratio(a: Tensor, b: Tensor, w: Tensor) -> Tensor:
     """ln(P(W ≤ w)/density at w) by Gauss–Legendre quadrature, for a ≥ 1, x ≤ (a + 1)/(n + 2)."""
     n, (x, y, slope) = (a + b).unsqueeze(-1), (v.unsqueeze(-1) for v in _shape_at(a, b, w))
+    cumulant = _cumulant(x, y)
 
     def fall(s: Tensor) -> Tensor:
         """How far the log-density falls from w to w − s."""
-        return slope * s + n * _cumulant(x, y, -s)
+        return slope * s + n * cumulant(-s)
 
     # A parabola puts the end between a quarter and 8 times its own; bisection narrows that.
     parabola = 2 * _DEPTH / (slope + torch.hypot(slope, (2 * _DEPTH * n * x * y).sqrt()))

@@ -10,12 +10,16 @@ factors. Statements about signs go to the `prover`, which has no such convention
 """
 
 import functools
-from collections import Counter
-from typing import Any, NamedTuple, TypeAlias
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import sympy as sp
+from flint import fmpq, fmpq_mpoly_ctx
 
 Expr: TypeAlias = Any
+Polynomial: TypeAlias = Any  # FLINT's
+_MOST_PRODUCTS = 10**7  # of terms in one of FLINT's operations, which no time limit can interrupt
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -78,54 +82,15 @@ def _shifted(order: int, x: Expr) -> Expr:
     return value
 
 
-class _Fraction(NamedTuple):
-    """A polynomial over a product of irreducible ones, which avoids SymPy's slow gcds."""
-
-    numerator: Any
-    factors: Counter[Any]
-
-    def over(self, factors: Counter[Any]) -> Any:
-        """The numerator when the denominator is extended to ``factors``."""
-        numerator = self.numerator
-        for factor in (factors - self.factors).elements():
-            numerator *= factor
-        return numerator
-
-    def cancelled(self) -> "_Fraction":
-        numerator, kept = self.numerator, Counter[Any]()
-        for factor in self.factors.elements() if numerator else ():
-            quotient = None if factor in kept else _divide(numerator, factor)
-            if quotient is None:
-                kept[factor] += 1
-            else:
-                numerator = quotient
-        return _Fraction(numerator, kept)
+def _product(a: Polynomial, b: Polynomial) -> Polynomial:
+    if len(a) * len(b) > _MOST_PRODUCTS:
+        raise ValueError("the formulas grow too long")
+    return a * b
 
 
-def _divide(polynomial: Any, factor: Any) -> Any | None:
-    """The exact quotient, or None at the first sign of a remainder."""
-    ring, lead = polynomial.ring, factor.LT
-    quotient = ring.zero
-    while polynomial:
-        monomial, coefficient = polynomial.LT
-        if (monomial := ring.monomial_div(monomial, lead[0])) is None:
-            return None
-        term = ring.term_new(monomial, coefficient / lead[1])
-        quotient, polynomial = quotient + term, polynomial - term * factor
-    return quotient
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _irreducible(polynomial: Any) -> tuple[Any, list[tuple[Any, int]]]:
-    # Factoring slows down with each variable of the ring, used or not. `as_expr` drops the unused.
-    constant, factors = sp.factor_list(polynomial.as_expr())
-    ring = polynomial.ring
-    return ring.domain.convert(constant), [(ring.from_expr(f), power) for f, power in factors]
-
-
-def _fraction(expr: Expr) -> tuple[_Fraction, dict[Expr, Expr]]:
-    """The expression as one fraction, with a symbol for each term that is not rational."""
-    terms: dict[Expr, Expr] = {}
+def _fraction(expr: Expr) -> tuple[Polynomial, Polynomial, list[Expr]]:
+    """The top and the bottom in lowest terms, and the terms that their variables stand for."""
+    found: list[Expr] = []
 
     @functools.cache
     def collect(e: Expr) -> None:
@@ -133,45 +98,50 @@ def _fraction(expr: Expr) -> tuple[_Fraction, dict[Expr, Expr]]:
             for arg in e.args:
                 collect(arg)
         elif not e.is_Rational:
-            terms[e] = e if e.is_Symbol else sp.Dummy()
+            found.append(e)
 
     collect(expr)
-    ring = sp.ring(list(sp.ordered(terms.values())) or "x", sp.QQ)[0]
+    # The order decides the sign of each factor.
+    terms = sorted(found, key=lambda e: (not e.is_Symbol, getattr(e, "name", "")))
+    context = fmpq_mpoly_ctx.get(("x", len(terms)), "lex")
+    variables, one = dict(zip(terms, context.gens(), strict=True)), context.constant(1)
 
     @functools.cache
-    def convert(e: Expr) -> _Fraction:
-        if e.is_Rational or e in terms:
-            return _Fraction(ring(terms.get(e, e)), Counter())
+    def convert(e: Expr) -> tuple[Polynomial, Polynomial]:
+        if e.is_Rational or e in variables:
+            return context.constant(fmpq(e.p, e.q)) if e.is_Rational else variables[e], one
         if e.is_Pow:
-            (numerator, factors), power = convert(e.base), abs(int(e.exp))
-            if e.exp < 0:
-                constant, irreducible = _irreducible(numerator)
-                numerator = _Fraction(ring.one / constant, Counter()).over(factors)
-                factors = Counter(dict(irreducible))
-            return _Fraction(numerator**power, Counter({f: n * power for f, n in factors.items()}))
-        result = convert(e.args[0])
-        for other in map(convert, e.args[1:]):
+            a, b = convert(e.base) if e.exp > 0 else convert(e.base)[::-1]
+            if b.is_zero():
+                raise ZeroDivisionError(f"{e.base} is 0")
+            a, b = (functools.reduce(_product, itertools.repeat(x, abs(e.exp.p))) for x in (a, b))
+            return a, b
+        a, b = convert(e.args[0])
+        for c, d in map(convert, e.args[1:]):
             if e.is_Mul:
-                result = _Fraction(
-                    result.numerator * other.numerator, result.factors + other.factors
-                )
+                a, b = _product(a, c), _product(b, d)
             else:
-                common = result.factors | other.factors
-                result = _Fraction(result.over(common) + other.over(common), common)
-            result = result.cancelled()
-        return result
+                common = b.gcd(d)
+                a, b = _product(a, d / common) + _product(c, b / common), _product(b, d / common)
+            common = a.gcd(b)
+            a, b = a / common, b / common
+        return a, b
 
-    return convert(expr), {symbol: term for term, symbol in terms.items()}
+    return *convert(expr), terms
+
+
+def _monomial(coefficient: fmpq, terms: Sequence[Expr], powers: Sequence[int]) -> Expr:
+    factors = [x ** int(n) for x, n in zip(terms, powers, strict=True) if n]
+    return sp.Mul(sp.Rational(int(coefficient.p), int(coefficient.q)), *factors)
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def simplest(expr: Expr) -> Expr:
     """A rational function of symbols and other terms, cancelled and factored."""
-    (numerator, factors), terms = _fraction(expr)
-    constant, irreducible = _irreducible(numerator)
-    powers = [*irreducible, *((factor, -power) for factor, power in factors.items())]
-    parts = [factor.as_expr().xreplace(terms) ** power for factor, power in powers]
-    return sp.Mul(sp.QQ.to_sympy(constant), *parts)
+    top, bottom, terms = _fraction(expr)
+    (c, above), (d, below) = top.factor(), bottom.factor()
+    factors = [sp.Add(*[_monomial(k, terms, n) for n, k in p.terms()]) for p, _ in above + below]
+    return _monomial(c / d, factors, [n for _, n in above] + [-int(n) for _, n in below])
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -201,15 +171,15 @@ def is_zero(expr: Expr) -> bool:
 
 def _vanishes(expr: Expr) -> bool:
     """Whether the numerator is zero, once (√b)² = b has brought it to the form A + B·√b."""
-    (numerator, _), terms = _fraction(expr)
-    factors = [terms.get(symbol, symbol) for symbol in numerator.ring.symbols]
-    roots = [x for x in factors if x.is_Pow and x.exp.is_Rational and x.exp.q == 2]
-    if not numerator or not roots:
-        return not numerator
+    top, _, terms = _fraction(expr)
+    roots = [x for x in terms if x.is_Pow and x.exp.is_Rational and x.exp.q == 2]
+    if top.is_zero() or not roots:
+        return top.is_zero()
     base, parts = roots[0].base, [[sp.S.Zero], [sp.S.Zero]]
-    halves = [x.exp.p if x in roots and x.base == base else 0 for x in factors]
-    for powers, coefficient in numerator.terms():
-        whole, odd = divmod(sum(n * half for n, half in zip(powers, halves, strict=True)), 2)
-        others = [x**n for x, n, half in zip(factors, powers, halves, strict=True) if not half]
-        parts[odd].append(sp.Mul(sp.QQ.to_sympy(coefficient), base**whole, *others))
+    halves = [x.exp.p if x in roots and x.base == base else 0 for x in terms]
+    for powers, coefficient in top.terms():
+        pairs = list(zip(map(int, powers), halves, strict=True))
+        whole, odd = divmod(sum(n * half for n, half in pairs), 2)
+        others = [0 if half else n for n, half in pairs]
+        parts[odd].append(_monomial(coefficient, [base, *terms], [whole, *others]))
     return all(_vanishes(sp.Add(*part)) for part in parts)

@@ -1,5 +1,6 @@
 """Beta(a₁, a₀) over the probability of class 1."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from .base.entry import Entry, Fit, HeadCase, ScalarLaw, SingleInput
 from .base.observations import ClassModel
 
 a1, a0, b1, b0, theta, y = sp.symbols("a_1 a_0 b_1 b_0 theta y", positive=True)
+_INSIDE = strategies.positive(1e-20, 0.5) | strategies.positive(1e-7, 0.5).map(lambda x: 1 - x)
 
 
 class BetaModel(ClassModel):
@@ -75,20 +77,13 @@ class BetaModel(ClassModel):
             return ()
         if role == "q":
             return draw(strategies.positive()), draw(strategies.positive())
+        near = functools.partial(strategies.draw_near, draw)
         if role == "other":
-            first = draw(strategies.positive() | strategies.near(values[a1]))
-            return first, draw(
-                strategies.positive() | strategies.near(first * values[a0] / values[a1])
-            )
-        inside = strategies.positive(1e-20, 0.5) | strategies.positive(1e-7, 0.5).map(
-            lambda x: 1 - x
-        )
-        likely = strategies.near(values[a1] / (values[a1] + values[a0]), 1e-20, 1 - 1e-7)
-        return [
-            draw(
-                inside | likely | (st.sampled_from([0.0, 1.0]) if role == "soft" else st.nothing())
-            )
-        ]
+            first = near(values[a1], or_else=strategies.positive())
+            return first, near(first * values[a0] / values[a1], or_else=strategies.positive())
+        if role == "soft" and draw(st.integers(0, 3)) == 3:
+            return [float(draw(st.booleans()))]
+        return [near(values[a1] / (values[a1] + values[a0]), 1e-20, 1 - 1e-7, or_else=_INSIDE)]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
         return [rng.random(n)] if role in ("theta", "soft") else super().witnesses(role, rng, n)

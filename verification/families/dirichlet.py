@@ -23,6 +23,8 @@ from .base.entry import Entry, Fit, HeadCase, ScalarLaw, SingleInput
 from .base.observations import ClassModel
 
 shift = sp.Symbol("shift", integer=True)  # the index at which the library gets the first class
+_WEIGHTS = st.just(0.0) | strategies.positive(high=1)
+_FACTORS = st.just(1.0) | strategies.positive(1e-4, 1e4)
 
 
 class DirichletModel(ClassModel):
@@ -89,12 +91,12 @@ class DirichletModel(ClassModel):
         if role in ("y", "data"):
             return ()
         if role == "soft":
-            return [draw(st.just(0.0) | strategies.positive(high=1)) for _ in self.theta]
+            return [draw(_WEIGHTS) for _ in self.theta]
         if role == "q" or draw(st.booleans()):
             drawn = [draw(strategies.positive()) for _ in self.theta]
         else:  # nearly proportional to q
-            factor = draw(st.just(1.0) | strategies.positive(1e-4, 1e4))
-            drawn = [draw(strategies.near(factor * values[a])) for a in self.symbols["q"]]
+            factor = draw(_FACTORS)
+            drawn = [strategies.draw_near(draw, factor * values[a]) for a in self.symbols["q"]]
         total = sum(x * count for x, count in zip(drawn, self._counts(values), strict=True))
         return [x / total for x in drawn] if role == "theta" else drawn
 

@@ -1,5 +1,6 @@
 """Gamma(α, β) over a Poisson rate."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,14 +54,17 @@ class GammaModel(CountModel):
     def draw(self, draw: Draw, role: Role, values: Values) -> Sequence[float]:
         if role == "q":
             return draw(strategies.positive()), draw(strategies.positive())
-        mean = values[alpha] / values[beta]
+        mean, near = values[alpha] / values[beta], functools.partial(strategies.draw_near, draw)
         if role == "other":
-            shape = draw(strategies.positive() | strategies.near(values[alpha]))
-            return shape, draw(strategies.positive() | strategies.near(shape / mean))
+            shape = near(values[alpha], or_else=strategies.positive())
+            return shape, near(shape / mean, or_else=strategies.positive())
         if role == "theta":
-            return [draw(strategies.positive(1e-20, 1e20) | strategies.near(mean, 1e-20, 1e20))]
-        likely = strategies.near(mean, 0, strategies.MAX_COUNT).map(lambda x: float(round(x)))
-        return [draw(strategies.count() | likely) for _ in self.symbols[role]]
+            return [near(mean, 1e-20, 1e20, or_else=strategies.positive(1e-20, 1e20))]
+        counts = (
+            near(mean, 0, strategies.MAX_COUNT, or_else=strategies.count())
+            for _ in self.symbols[role]
+        )
+        return [float(round(x)) for x in counts]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
         if role in ("y", "data"):

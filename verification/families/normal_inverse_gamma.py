@@ -1,5 +1,6 @@
 """NIG(γ, ν, α, β) over the mean μ and the variance s of a Gaussian."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,17 +75,19 @@ class NormalInverseGammaModel(GaussianModel):
         if role == "q":
             return [draw(strategies.real()), *(draw(strategies.positive()) for _ in range(3))]
         width = math.sqrt(values[beta] * (1 + values[nu]) / (values[alpha] * values[nu]))
-        typical = strategies.near(width, 0, strategies.MAX_RESIDUAL)
+        near = functools.partial(strategies.draw_near, draw)
 
         def location() -> float:
-            return values[gamma] + draw(strategies.real() | typical)
+            return values[gamma] + near(
+                width, 0, strategies.MAX_RESIDUAL, or_else=strategies.real()
+            )
 
         if role == "other":
-            others = (strategies.positive() | strategies.near(values[x]) for x in (nu, alpha, beta))
-            return [location(), *map(draw, others)]
+            others = (near(values[x], or_else=strategies.positive()) for x in (nu, alpha, beta))
+            return [location(), *others]
         if role == "theta":
-            likely = strategies.near(values[beta] / values[alpha], 1e-20, 1e20)
-            return location(), draw(strategies.positive(1e-20, 1e20) | likely)
+            anywhere = strategies.positive(1e-20, 1e20)
+            return location(), near(values[beta] / values[alpha], 1e-20, 1e20, or_else=anywhere)
         return [location() for _ in self.symbols[role]]
 
     def sample(self, parameters: Sequence[float], rng: np.random.Generator, n: int) -> Array:

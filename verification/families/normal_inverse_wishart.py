@@ -32,6 +32,7 @@ from .base.observations import Function, GaussianModel
 from .gamma import GAMMA
 
 MAX_CONDITION = 1e4
+_TILTS = st.just(0.0) | strategies.positive(1e-9, 10) | strategies.positive(0.1, 10)
 
 
 def draw_scale(draw: Draw, size: int, low: float, high: float) -> Array:
@@ -40,8 +41,7 @@ def draw_scale(draw: Draw, size: int, low: float, high: float) -> Array:
     ratios = [1.0] + [draw(strategies.positive(1, MAX_CONDITION)) for _ in range(size - 1)]
     # From nearly diagonal to fully rotated.
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    tilt = draw(st.just(0.0) | strategies.positive(1e-9, 10) | strategies.positive(0.1, 10))
-    rotation = np.linalg.qr(np.eye(size) + tilt * rng.normal(size=(size, size)))[0]
+    rotation = np.linalg.qr(np.eye(size) + draw(_TILTS) * rng.normal(size=(size, size)))[0]
     return rotation @ np.diag(largest / rng.permutation(ratios)) @ rotation.T
 
 
@@ -148,6 +148,7 @@ class NormalInverseWishartModel(GaussianModel):
         symbols, size = self.symbols[role], self.dimension
         return [(sp.S.One, symbols[i : i + size]) for i in range(0, len(symbols), size)]
 
+    @functools.cache  # noqa: B019 (the models live as long as the program)
     def unit(self, symbol: Expr) -> Expr | None:
         if symbol.is_positive:
             return symbol
@@ -174,7 +175,7 @@ class NormalInverseWishartModel(GaussianModel):
     def _collected(self, expr: Expr) -> Expr:
         return sp.Add(*[c * term for term, c in self._terms(expr).items()])
 
-    @functools.cache  # noqa: B019 (the models live as long as the program)
+    @functools.cache  # noqa: B019
     def _stages(self, log_integrand: Expr) -> list[Expr]:
         """The log-integrand before each Gaussian variable is integrated out, and after all."""
         stages = [self._collected(log_integrand + sp.log(self._jacobian))]
@@ -265,18 +266,17 @@ class NormalInverseWishartModel(GaussianModel):
         loc, (kappa, df), tril = member[:size], member[size : size + 2], np.zeros((size, size))
         tril[np.tril_indices(size)] = member[size + 2 :]
         scale = tril @ tril.T if self.factored else tril + np.tril(tril, -1).T
-        free = df - size + 1
+        free, near = df - size + 1, functools.partial(strategies.draw_near, draw)
 
         def location(i: int) -> float:
             width = math.sqrt(scale[i, i] * (1 + kappa) / (kappa * free))
-            typical = strategies.near(width, 0, strategies.MAX_RESIDUAL)
-            return loc[i] + draw(strategies.real() | typical)
+            return loc[i] + near(width, 0, strategies.MAX_RESIDUAL, or_else=strategies.real())
 
         def matrix(multiple: float) -> list[float]:
             """Any matrix, or nearly a multiple of Ψ."""
             if draw(st.booleans()):
                 return self._entries(draw_scale(draw, size, low, high), role)
-            stretch = [math.sqrt(draw(strategies.near(multiple, 1e-12))) for _ in range(size)]
+            stretch = [math.sqrt(near(multiple, 1e-12)) for _ in range(size)]
             return self._entries(scale * np.outer(stretch, stretch), role)
 
         if role in ("y", "data"):
@@ -284,8 +284,8 @@ class NormalInverseWishartModel(GaussianModel):
         locations = [location(i) for i in range(size)]
         if role == "theta":
             return [*locations, *matrix(1 / df)]
-        kappa0 = draw(strategies.positive() | strategies.near(kappa))
-        df0 = size - 1 + draw(strategies.positive(least) | strategies.near(free, least))
+        kappa0 = near(kappa, or_else=strategies.positive())
+        df0 = size - 1 + near(free, least, or_else=strategies.positive(least))
         return [*locations, kappa0, df0, *matrix(df0 / df)]
 
     def bounds(self, role: Role) -> list[Expr]:

@@ -1,7 +1,7 @@
 """The accuracy contract, and Hypothesis's search for an input that breaks it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -80,24 +80,30 @@ def errors(
 ) -> Iterator[Error]:
     """The error of each value and gradient, on each back end, for a batch of rounded inputs.
 
-    A gradient's scale needs second derivatives, which are slow. With ``lazy``, the gradient's own
-    size is tried in its place first. That can only overstate the error.
+    A gradient's scale needs second derivatives, which are slow. With ``lazy``, a lower bound on it
+    serves as soon as the error is then within the contract. That can only overstate the error.
     """
     limits, floorless = torch.finfo(dtype), quantity.floorless(model)
-    largest, eps = mp.mpf(limits.max), mp.mpf(limits.eps)
     references = exact_results(quantity, model, rows) if references is None else references
 
-    def size(part: str, result: float, exact: Any, unit: Any, scale: Any) -> float | None:
-        sizes = abs(exact), abs(exact * unit)
-        if max(sizes) > largest:
+    def size(
+        part: str, result: float, exact: Any, unit: Any, scales: Iterable[Any]
+    ) -> float | None:
+        sizes = abs(float(exact)), abs(float(exact * unit))
+        if max(sizes) > limits.max:
             return None
         if not math.isfinite(result):
             return math.inf
         if abs(result) <= 2 * limits.tiny and min(sizes) < limits.tiny:
             return None
         floor = 0 if part in floorless or (part == "value" and quantity.relative) else 1
-        error = abs(mp.fsub(result, exact, exact=True) * unit)
-        return float(error / (eps * max(floor, scale))) if error else 0.0
+        if not (error := mp.fsub(result, exact, exact=True) * unit):
+            return 0.0
+        for scale in (max(floor, x) for x in scales):
+            in_eps = abs(float(error / scale)) / limits.eps if scale else math.inf
+            if in_eps <= BOUNDS[part]:
+                break
+        return in_eps
 
     for backend in kernels.available_backends(device) if quantity.fused else [""]:
         tensors = as_tensors(model, rows, dtype, device)
@@ -111,13 +117,14 @@ def errors(
             # λ is common to the batch, so its gradient is not any one row's.
             checked = [j for j in oracle.checked if oracle.symbols[j] != strength]
             leaves = [tensors[oracle.symbols[j]] for j in checked]
-            slopes = torch.autograd.grad(
+            found = torch.autograd.grad(
                 result.sum(), leaves, retain_graph=True, materialize_grads=True
             )
+            values, *slopes = (x.tolist() for x in (result, *found))
             for i, exact in exacts.items():
-                value = result[i].item()
+                value = values[i]
                 scale = abs(exact.value) if quantity.relative else exact.scale
-                error = size("value", value, exact.value, 1, scale)
+                error = size("value", value, exact.value, 1, [scale])
                 if error is None and abs(exact.value) > 1:
                     continue  # the value overflows
                 error = math.inf if quantity.nonnegative and value < 0 else error
@@ -125,11 +132,9 @@ def errors(
                     bound = quantity.relative or BOUNDS["value"]
                     yield Error("value", backend, error, bound, i, "value", value, exact.value)
                 for j, slope in zip(checked, slopes, strict=True):
-                    compared = "gradient", slope[i].item(), exact.slopes[j], exact.units[j]
-                    own = abs(exact.slopes[j] * exact.units[j])
-                    error = size(*compared, own) if lazy and own else math.inf
-                    if error is not None and error > BOUNDS["gradient"]:
-                        error = size(*compared, exact.gradient_scales[j])
+                    compared = "gradient", slope[i], exact.slopes[j], exact.units[j]
+                    scales = exact.rising_to_scale(j) if lazy else [exact.gradient_scales[j]]
+                    error = size(*compared, scales)
                     if error is not None:
                         name = f"derivative in {oracle.symbols[j].name}"
                         yield Error(

@@ -76,7 +76,7 @@ def compile_exact(symbols: Sequence[Expr], expressions: Sequence[Expr]) -> Any:
                 balls = in_balls(list(map(arb, values)))
             needed = min(mp.prec, _ENOUGH_BITS)
             if all(x.is_finite() and x.rel_accuracy_bits() >= needed for x in balls):
-                return list(map(mp.mpf, balls))
+                return [mp.make_mpf(x._mpf_) for x in balls]
         return in_mpmath()(values)
 
     return evaluate

@@ -38,10 +38,12 @@ def compare(estimates: Iterable[tuple[Array, float]], subject: str, scope: str =
     """Evidence that each set of independent draws has the mean that stands beside it."""
     scores, errors, n = [], [], 0
     for sample, claimed in estimates:
-        n = len(sample)
-        rounding = 1e-12 * abs(sample.mean()) + 1e-150  # the error of draws that are all equal
-        errors.append(np.maximum(sample.std(ddof=1) / np.sqrt(n), rounding))
-        scores.append(abs(sample.mean() - claimed) / errors[-1])
+        n, mean = len(sample), sample.mean()
+        deviations = sample - mean
+        rounding = 1e-12 * abs(mean) + 1e-150  # the error of draws that are all equal
+        variance = np.einsum("i,i", deviations, deviations) / (n - 1)
+        errors.append(np.maximum(np.sqrt(variance / n), rounding))
+        scores.append(abs(mean - claimed) / errors[-1])
     worst, detectable = np.max(scores), (THRESHOLD + stats.norm.ppf(POWER)) * np.array(errors)
     summary = (
         f"{subject}: the worst of {len(scores)} means of {n:,} draws is {worst:.2g} standard "

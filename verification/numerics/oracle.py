@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mpmath import mp
@@ -11,6 +11,8 @@ from ..derivation.algebra import Expr, derivative
 from ..derivation.model import Model, Values
 from ..derivation.quantities import Quantity
 from .evaluation import compile_exact
+
+_STEP = mp.mpf(10) ** -25  # of a difference, relative to the size of its input
 
 
 @functools.cache
@@ -47,6 +49,7 @@ class ExactResults:
         digits: int,
     ) -> None:
         self._function, self._sizes, self._digits = function, sizes, digits
+        self._moved: dict[int, tuple[Any, list[Any], list[Any]]] = {}
         with mp.workdps(digits):
             self._point = list(map(mp.mpf, point))
             self.value, self.slopes, self.units = function(*self._point)
@@ -56,16 +59,22 @@ class ExactResults:
     @functools.cached_property
     def gradient_scales(self) -> list[Any]:
         """max(|gᵢ|, Σ|xⱼ ∂gᵢ/∂xⱼ|), by differences of the exact gradient."""
-        with mp.workdps(self._digits):
-            step = mp.mpf(10) ** -25
-            gradients = [u * d for u, d in zip(self.units, self.slopes, strict=True)]
-            sums = [mp.zero] * len(gradients)
-            for j, size in self._sizes.items():
-                moved = [x + step * size if i == j else x for i, x in enumerate(self._point)]
-                _, slopes, units = self._function(*moved)
-                for i, gradient in enumerate(gradients):
-                    sums[i] += abs(units[i] * slopes[i] - gradient) / step
-            return [max(abs(g), total) for g, total in zip(gradients, sums, strict=True)]
+        return [max(self.rising_to_scale(i)) for i in range(len(self.slopes))]
+
+    def rising_to_scale(self, i: int) -> Iterator[Any]:
+        """Lower bounds on the scale of gᵢ, of which each takes one more evaluation, and then it."""
+        own, total = abs(self.units[i] * self.slopes[i]), mp.zero
+        yield own
+        for j in sorted(self._sizes, key=lambda j: j != i):
+            if j not in self._moved:
+                with mp.workdps(self._digits):
+                    moved = list(self._point)
+                    moved[j] += _STEP * self._sizes[j]
+                    self._moved[j] = self._function(*moved)
+            _, slopes, units = self._moved[j]
+            with mp.workdps(self._digits):
+                total += abs(units[i] * slopes[i] - self.units[i] * self.slopes[i]) / _STEP
+            yield max(own, total)
 
 
 class Oracle:
@@ -83,12 +92,15 @@ class Oracle:
         self._outputs = compile_exact([*self.symbols, *self.sizes], outputs)
 
     def at(self, values: Values) -> ExactResults:
-        point = [values[s] for s in (*self.symbols, *self.sizes)]
+        return self._at(*[values[s] for s in (*self.symbols, *self.sizes)])
+
+    @functools.lru_cache(maxsize=1 << 10)  # noqa: B019 (Hypothesis often repeats a row)
+    def _at(self, *point: float) -> ExactResults:
         sizes = {j: abs(point[j]) for j in self.real}
         return ExactResults(self._evaluate, point, sizes, digits_for(point))
 
     def _evaluate(self, *point: Any) -> tuple[Any, list[Any], list[Any]]:
-        value, *rest = map(mp.mpf, self._outputs(*point))
+        value, *rest = self._outputs(*point)
         return value, rest[: len(rest) // 2], rest[len(rest) // 2 :]
 
 

@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import sympy as sp
@@ -22,7 +23,16 @@ from .statements import Statement, Subcase
 Point = dict[Expr, Expr]  # a rational number for each symbol
 DECADES = 30
 _SIMPLE = [sp.Rational(x) for x in (1, 2, 0, -1, 0.5, 3, -2, -0.5, 10, -10)]
-_PROPERTIES = "positive", "negative", "zero", "integer", "even", "odd", "prime"
+# Of p/q in lowest terms. SymPy would deduce all that it knows of each new number.
+_PROPERTIES: dict[str, Callable[[int, int], bool]] = {
+    "positive": lambda p, q: p > 0,
+    "negative": lambda p, q: p < 0,
+    "zero": lambda p, q: p == 0,
+    "integer": lambda p, q: q == 1,
+    "even": lambda p, q: q == 1 and p % 2 == 0,
+    "odd": lambda p, q: q == 1 and p % 2 == 1,
+    "prime": lambda p, q: q == 1 and sp.isprime(p),
+}
 _UNDEFINED = ZeroDivisionError, Beyond, Branch
 _CONSTANTS = {sp.pi: arb.pi, sp.E: arb.const_e, sp.EulerGamma: arb.const_euler, sp.I: lambda: 1j}
 _ALIKE = "exp", "log", "gamma", "erf", "erfc", "zeta"  # in SymPy and in Arb
@@ -255,9 +265,9 @@ def _number(f: Form) -> Expr:
 
 
 def _rounded(symbol: Expr, x: Expr) -> Expr:
-    return sp.Integer(round(x)) if symbol.is_integer else x
+    return sp.Integer(round(Fraction(x.p, x.q))) if symbol.is_integer else x
 
 
 def _fits(symbol: Expr, x: Expr) -> bool:
-    known = ((name, getattr(symbol, f"is_{name}")) for name in _PROPERTIES)
-    return all(fact is None or getattr(x, f"is_{name}") == fact for name, fact in known)
+    known = ((has, getattr(symbol, f"is_{name}")) for name, has in _PROPERTIES.items())
+    return all(fact is None or has(x.p, x.q) == fact for has, fact in known)

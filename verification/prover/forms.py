@@ -74,9 +74,25 @@ def _context(keys: Iterable[str]) -> Any:
     return fmpq_mpoly_ctx.get(tuple(sorted(keys)), "lex")
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def _atoms(context: Any) -> tuple[Atom, ...]:
+    return tuple(_ATOMS[key] for key in context.names())
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _union(*contexts: Any) -> Any:
+    return _context({key for context in contexts for key in context.names()})
+
+
+def _within(context: Any, p: Polynomial) -> Polynomial:
+    if p.context() is context:
+        return p
+    return context.constant(1) if p.is_one() else p.project_to_context(context)
+
+
 def _together(*polynomials: Polynomial) -> list[Polynomial]:
-    context = _context({key for p in polynomials for key in p.context().names()})
-    return [p if p.context() is context else p.project_to_context(context) for p in polynomials]
+    context = _union(*[p.context() for p in polynomials])
+    return [_within(context, p) for p in polynomials]
 
 
 class Form:
@@ -89,12 +105,12 @@ class Form:
 
     def __init__(self, top: Polynomial, bottom: Polynomial) -> None:
         """From coprime polynomials of one context; `fraction` takes any."""
-        if unused := set(top.unused_gens()) & set(bottom.unused_gens()):
-            context = _context(set(top.context().names()) - unused)
-            top, bottom = top.project_to_context(context), bottom.project_to_context(context)
+        if (absent := top.unused_gens()) and (unused := {*absent} & {*bottom.unused_gens()}):
+            context = _context(x.key for x in _atoms(top.context()) if x.key not in unused)
+            top, bottom = _within(context, top), _within(context, bottom)
         lead = bottom.leading_coefficient()
         self.top, self.bottom = (top, bottom) if lead == 1 else (top / lead, bottom / lead)
-        self.atoms = tuple(_ATOMS[key] for key in top.context().names())
+        self.atoms = _atoms(top.context())
 
     @functools.cached_property
     def text(self) -> str:
@@ -155,14 +171,17 @@ class Form:
 
     def replace(self, values: Mapping[Atom, "Form"]) -> "Form":
         """With forms in the place of some of its own atoms, but not inside any atom."""
-        images = [values.get(x, x.form) for x in self.atoms]
-        if not images:
+        if values.keys().isdisjoint(self.atoms):
             return self
+        images = [values.get(x, x.form) for x in self.atoms]
         # With y = p/q for each atom, top and bottom are both multiplied by q to y's degree.
         degrees = list(map(max, self.top.degrees(), self.bottom.degrees()))
-        parts = _together(*(y.top for y in images), *(y.bottom for y in images))
         sizes = [max(y.top.total_degree(), y.bottom.total_degree()) for y in images]
         _limit(1, sum(map(int.__mul__, map(int, degrees), map(int, sizes))))
+        if all(y.bottom.is_one() for y in images):
+            tops = _together(*(y.top for y in images))
+            return fraction(self.top.compose(*tops), self.bottom.compose(*tops))
+        parts = _together(*(y.top for y in images), *(y.bottom for y in images))
         pairs = fmpq_mpoly_ctx.get(("x", len(parts)), "lex")
 
         def composed(p: Polynomial) -> Polynomial:
@@ -176,16 +195,22 @@ class Form:
 
     def __add__(self, other: Operand) -> "Form":
         other = form(other)
+        if not (self and other):
+            return self or other
         a, b, c, d = _together(self.top, self.bottom, other.top, other.bottom)
         common = b.gcd(d)
         return fraction(a * (d / common) + c * (b / common), b * (d / common))
 
     def __mul__(self, other: Operand) -> "Form":
         other = form(other)
+        if self is ONE or other is ONE:
+            return other if self is ONE else self
         a, b, c, d = _together(self.top, self.bottom, other.top, other.bottom)
         return fraction(a * c, b * d)
 
     def __pow__(self, n: int) -> "Form":
+        if n == 1:
+            return self
         top, bottom = (self.top, self.bottom) if n >= 0 else (self.bottom, self.top)
         _limit(1, abs(n) * max(top.total_degree(), bottom.total_degree(), 1) // 2)
         if abs(n) > 2:  # step by step, to stop as soon as it is too long
@@ -220,7 +245,12 @@ class Form:
 
 
 def form(x: Operand) -> Form:
-    return x if isinstance(x, Form) else polynomial(_context(()).constant(x))
+    return x if isinstance(x, Form) else _number(x)
+
+
+@functools.lru_cache(maxsize=1 << 10, typed=True)
+def _number(x: int | fmpq) -> Form:
+    return ONE if x == 1 else polynomial(_context(()).constant(x))
 
 
 def polynomial(p: Polynomial) -> Form:
@@ -234,8 +264,8 @@ def fraction(top: Polynomial, bottom: Polynomial) -> Form:
     _limit(len(top) + len(bottom), max(top.total_degree(), bottom.total_degree()))
     common = top.gcd(bottom)
     f = Form(top, bottom) if common.is_one() else Form(top / common, bottom / common)
-    for x, *degrees in zip(f.atoms, f.top.degrees(), f.bottom.degrees(), strict=True):
-        if x.kind == "root" and max(degrees) >= x.order:
+    for i, x in enumerate(f.atoms):
+        if x.kind == "root" and max(f.top.degrees()[i], f.bottom.degrees()[i]) >= x.order:
             return _lowered(f.numerator, x) / _lowered(f.denominator, x)
     return f
 
@@ -252,5 +282,6 @@ def _limit(terms: int, degree: int) -> None:
         raise Beyond("the formulas grow too long")
 
 
-ZERO, ONE, HALF = form(0), form(1), form(fmpq(1, 2))
+ONE = polynomial(_context(()).constant(1))
+ZERO, HALF = form(0), form(fmpq(1, 2))
 PI = atom("pi").form

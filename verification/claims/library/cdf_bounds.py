@@ -28,6 +28,9 @@ LOSS_VALUE, LOSS_GRADIENT = 1e-8, 1e-6  # of a censored loss
 # Below this cdf, autograd's products of it and a ratio of the parameters may underflow in float64.
 SMALLEST_DIFFERENTIATED = 1e-200
 _STEP = 1e-28  # of the differences that give the exact gradients
+_TAILS = st.one_of(
+    *[strategies.positive(low, 0.5) for low in (1e-3, 1e-16, 1e-300)], strategies.near(0.5, 0, 0.5)
+)
 
 Errors = dict[str, float]
 Check = Callable[[ScalarLaw, Sequence[float], torch.dtype, str], Errors]
@@ -142,8 +145,7 @@ def loss_errors(law: ScalarLaw, values: Sequence[float], dtype: torch.dtype, dev
 
 
 def _probability(draw: Draw) -> float:
-    small = strategies.positive(1e-3, 0.5) | strategies.positive(1e-16, 0.5)
-    tail = draw(small | strategies.positive(1e-300, 0.5) | strategies.near(0.5, 0, 0.5))
+    tail = draw(_TAILS)
     return 1 - tail if tail > 1e-16 and draw(st.booleans()) else tail
 
 

@@ -67,11 +67,15 @@ def exact_fit(model: Model, fit: Fit, samples: Array, start: Sequence[float]) ->
     return None
 
 
-def error(model: Model, fit: Fit, samples: Array, dtype: torch.dtype, device: str) -> float:
-    """The largest error of a fitted parameter, in units of the stated bound."""
-    found = _fit(model, samples, dtype, device)
+def error(
+    model: Model, fit: Fit, samples: Array, start: list[float], dtype: torch.dtype, device: str
+) -> float:
+    """The largest error of a fitted parameter, in units of the bound, given the float64 fit."""
+    found = (
+        start if (dtype, device) == (torch.float64, "cpu") else _fit(model, samples, dtype, device)
+    )
     with mp.workdps(100):
-        exact = exact_fit(model, fit, samples, _fit(model, samples, torch.float64, device))
+        exact = exact_fit(model, fit, samples, start)
     if exact is None:
         return math.inf
     evidence = exact[fit.evidence]
@@ -116,10 +120,11 @@ def _search(model: Model, fit: Fit, settings: Settings) -> Evidence:
             samples = torch.tensor(drawn, dtype=dtype).double().numpy()
             if not _fittable(fit, samples):
                 continue
-            limits, sizes = torch.finfo(dtype), np.abs(_fit(model, samples, torch.float64, "cpu"))
+            start = _fit(model, samples, torch.float64, "cpu")
+            limits, sizes = torch.finfo(dtype), np.abs(start)
             if ((sizes > limits.max) | ((sizes > 0) & (sizes < limits.tiny))).any():
                 continue  # the bound, like the contract, is for results that are normal numbers
-            errors[dtype].append(error(model, fit, samples, dtype, settings.device))
+            errors[dtype].append(error(model, fit, samples, start, dtype, settings.device))
             if not errors[dtype][-1] <= 1:
                 size = f"{errors[dtype][-1]:.3g} times its bound"
                 raise AssertionError(f"In {dtype}, the fit to {samples.tolist()} is off by {size}")

@@ -119,9 +119,9 @@ def _errors(
                 # The kernel computes x·∂f/∂x first, and either that or the gradient may underflow.
                 floor = limits.tiny * max(1, rates[i] / xs[i] if positive else 0)
                 error = abs(found - slope) / limits.eps
-                scale = max(abs(slope), floor / limits.eps)
-                if not error <= BOUNDS["gradient"] * scale:
-                    scale = max(scale, exact.gradient_scales[i])
+                for scale in (max(x, floor / limits.eps) for x in exact.rising_to_scale(i)):
+                    if error <= BOUNDS["gradient"] * scale:
+                        break
                 text = f"the derivative in raw output {i} {shown.format(found, mp.nstr(slope, 17))}"
                 yield "gradient", float(error / scale), text
 
