@@ -20,7 +20,7 @@ os.environ.setdefault("EVIDENTIAL_MATH_CACHE_DIR", str(Path(__file__).parent / "
 # Processes that train together talk over the loopback interface alone.
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 
-gc.set_threshold(50_000)  # or the collector goes through torch and SymPy again and again
+gc.set_threshold(200_000)  # or the collector goes through torch and SymPy again and again
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 BACKENDS = [

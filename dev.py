@@ -13,9 +13,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".nox" / "shared"
-# pip would compile thousands of files that never load. Importing compiles those that do, once:
-# where PYTHONDONTWRITEBYTECODE is set, every process would otherwise compile them again.
-_USED = "torch._dynamo, scipy.stats, sympy, hypothesis.strategies, matplotlib.figure, joblib"
 _FOR_TABLES = ("pandas", "scikit-learn", "pyarrow", "openpyxl")
 
 
@@ -49,8 +46,6 @@ def prepare(everything: bool = True) -> str:
                 venv.create(ENVIRONMENT, with_pip=True)
             install = ["install", "--quiet", "--no-compile", "-c", "constraints.txt", *arguments]
             subprocess.run([python, "-m", "pip", *install], cwd=ROOT, check=True)
-            if step == "verification":
-                subprocess.run([python, "-I", "-c", f"import {_USED}"], check=True)
             stamp.write_text(wanted)
     return python
 
@@ -60,5 +55,7 @@ if __name__ == "__main__":
         sys.exit("evidential-math needs Python 3.11 or newer.")
     # Compiled kernels stay in the checkout, and each session leaves them to the next.
     os.environ.setdefault("EVIDENTIAL_MATH_CACHE_DIR", str(ROOT / ".nox" / "cache"))
+    # pip would compile thousands of files that never load, so Python keeps those that do.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     nox = [prepare(everything=False), "-m", "nox", *sys.argv[1:]]
     sys.exit(subprocess.run(nox, cwd=ROOT).returncode)

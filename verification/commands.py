@@ -15,7 +15,7 @@ from . import accuracy as measurements
 from . import runner
 from .claim import Claim, Settings
 from .numerics import monte_carlo
-from .pool import spread
+from .pool import little_collection, spread
 from .result import Accuracy, Verification
 from .user_file import FileSettings
 
@@ -97,6 +97,7 @@ def _document(finished: list[runner.Result], settings: Settings) -> dict[str, An
 
 
 def _deliver(report: Verification | Accuracy, out: Path, as_json: bool) -> bool:
-    report.write(out)
+    with little_collection():
+        report.write(out)
     report.announce(out, as_json)
     return bool(report["passed"])

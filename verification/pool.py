@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -45,15 +46,23 @@ def spread(
     return _collect([_shares(part, pipes) for part in (ids[:urgent], ids[urgent:])], processes)
 
 
-def _task(function: Callable[[str, Settings], T], id: str, settings: Settings) -> T:
-    gc.freeze()  # or the collector would go through torch and SymPy's caches again and again
+@contextmanager
+def little_collection() -> Iterator[None]:
+    """Keep the garbage collector to a block's own objects, and off torch and SymPy's caches."""
+    gc.freeze()
     thresholds = gc.get_threshold()
     gc.set_threshold(_GARBAGE)
     try:
-        return function(id, settings)
+        yield
     finally:
+        gc.collect()
         gc.set_threshold(*thresholds)
         gc.unfreeze()
+
+
+def _task(function: Callable[[str, Settings], T], id: str, settings: Settings) -> T:
+    with little_collection():
+        return function(id, settings)
 
 
 def _shares(ids: Sequence[str], pipes: list[Any]) -> Shares:

@@ -36,8 +36,10 @@ def verify(
     list_only: Annotated[bool, typer.Option("--list", help="Only list the claims.")] = False,
 ) -> None:
     """Give a verdict on each claim of the paper and of the library, or on those in your file."""
-    # SciPy's threads would only take the cores from the other workers. It reads this as it loads.
+    # SciPy's threads would only take the cores from the other workers, and a proof has more parts
+    # than SymPy would remember. Each reads its setting as it loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("SYMPY_CACHE_SIZE", "100000")
     settings = verification_settings(quick, thorough, seed, device)
     with ExitStack() as stack:
         if pattern.endswith(".py"):

@@ -68,6 +68,7 @@ def gradients(
     """The gradient of each input that needs one, given that of the values or of their sum."""
     upstream = upstream.to_dense() if upstream.layout is not torch.strided else upstream
     require_dense("the gradient of the result", upstream)
+    require_dense("a parameter, target or weight", *inputs)  # a slope may be a view of one
     results: list[Tensor | None] = []
     for i, slope in enumerate(slopes or _run(program, dtype, inputs)[1]):
         if slope is None or not needed[i]:
