@@ -45,19 +45,20 @@ def are_columns(tensors: Sequence[Tensor]) -> bool:
 
 
 def _as_columns(tensors: Sequence[Tensor]) -> Arrangement | None:
-    start = tensors[0].storage_offset()
+    first = tensors[0]
+    start = first.storage_offset()
     step = tensors[1].storage_offset() - start
     if step <= 0:
         return None
-    kinds = {
-        (x.shape, x.stride(), x.dtype, x.requires_grad, x.untyped_storage().data_ptr())
-        for x in tensors
-    }
-    offsets, count = [x.storage_offset() for x in tensors], len(tensors)
-    if len(kinds) > 1 or offsets != list(range(start, start + count * step, step)):
-        return None
-    shape, strides, *_ = kinds.pop()
-    return _if_dense(shape, strides, count, step)
+    kind = first.shape, first.stride(), first.dtype, first.requires_grad
+    address, step_in_bytes = first.data_ptr(), step * first.itemsize
+    for i, x in enumerate(tensors[1:], 1):
+        # Together these two show that x has the same storage.
+        if x.storage_offset() != start + i * step or x.data_ptr() != address + i * step_in_bytes:
+            return None
+        if (x.shape, x.stride(), x.dtype, x.requires_grad) != kind:
+            return None
+    return _if_dense(*kind[:2], len(tensors), step)
 
 
 @functools.lru_cache(1024)
@@ -74,7 +75,7 @@ def _if_dense(
     return Arrangement(strides, count, interleaved=axes == sorted(axes, reverse=True))
 
 
-def joined(columns: Sequence[Tensor]) -> Tensor:
+def _joined(columns: Sequence[Tensor]) -> Tensor:
     """The array of which these are the columns."""
     first = columns[0]
     step = columns[1].storage_offset() - first.storage_offset()
@@ -100,7 +101,7 @@ class _Unbind(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         if torch.is_grad_enabled() or is_transformed(gradients) or not are_columns(gradients):
             return torch.stack(gradients, ctx.dim), None
-        whole = joined(gradients)
+        whole = _joined(gradients)
         return whole if ctx.dim == -1 else whole.movedim(-1, ctx.dim), None
 
 

@@ -63,7 +63,7 @@ def _operator(
     program = _program(description)
     by_torch = 0 in fused.layout(program, inputs)[0] or is_transformed(inputs)
     backend = "torch" if by_torch else backends.choose(inputs[0].device)
-    values, gradients = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
+    values, gradients, _ = fused.Call(program, backend, dtype, inputs, needed).launch(inputs)
     return [values, *(gradient for gradient in gradients if gradient is not None)]
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -21,6 +21,9 @@ from .planes import FEWEST_ON_CPU, Planes
 from .program import Program
 
 _MODULES = {"llvm": ".llvm.kernel", "triton": ".triton.kernel"}
+# The values or their sum, each element's gradient for the inputs that need one, and the arrays in
+# which those lie.
+Launched: TypeAlias = tuple[Tensor, list[Tensor | None], list[Tensor]]
 
 
 @functools.cache
@@ -145,13 +148,14 @@ class Call:
             and (not self._interleaved or columns.arrangement(inputs) == self._arrangement)
         )
 
-    def launch(self, inputs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
-        """The values or their sum, and each element's gradient for the inputs that need one."""
+    def launch(self, inputs: Sequence[Tensor]) -> Launched:
         require_memory("a parameter, target or weight", *inputs)
         allocate = inputs[0].new_empty_strided
         gradients: list[Any] = [None] * len(inputs)
+        arrays = []
         for i, shape, strides, dtype in self._allocated:
-            gradients[i] = allocate(shape, strides, dtype=dtype)
+            gradients[i] = array = allocate(shape, strides, dtype=dtype)
+            arrays.append(array)
         if self._columns:
             gradients[: self._columns] = gradients[0].unbind(-1)
         values = None if self._total else allocate(*self._values, dtype=self.dtype)
@@ -161,12 +165,13 @@ class Call:
             written = [None if x is None else planes.flat(x) for x in gradients]
         elif shapes := self._flattened:
             inputs = [x.reshape(shapes[i]) if i in shapes else x for i, x in enumerate(inputs)]
-        return self._kernel(inputs, written, values, self._rows, self._classes), gradients
+        return self._kernel(inputs, written, values, self._rows, self._classes), gradients, arrays
 
     def gradients(self, inputs: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
         """Those of `launch`, computed anew and multiplied by the gradient of its result."""
         if not self.rounds_gradients:
-            self.scale(gradients := self.launch(inputs)[1], upstream)
+            _, gradients, arrays = self.launch(inputs)
+            self.scale(arrays, upstream)
             return gradients
         inputs = [*inputs, upstream]
         if self._chained is None:
@@ -175,13 +180,10 @@ class Call:
             self._chained = Call(program, self.backend, self.dtype, inputs, needed, *options)
         return self._chained.launch(inputs)[1][:-1]
 
-    def scale(self, gradients: Sequence[Any], upstream: Tensor) -> None:
-        """Multiply the gradients of `launch` by that of its result, in place."""
+    def scale(self, arrays: Sequence[Tensor], upstream: Tensor) -> None:
+        """Multiply the arrays of `launch` by the gradient of its result, in place."""
         if self._total and self.backend == "llvm" and upstream.item() == 1:
             return
-        arrays = [gradients[i] for i, *_ in self._allocated]
-        if self._columns:
-            arrays[0] = columns.joined(gradients[: self._columns])
         if self._total:
             chores.scale(self.backend, arrays, upstream)
             return
@@ -203,7 +205,7 @@ class Parts(Call):
         super().__init__(program, backend, dtype, inputs, needed, False, columns.arrangement(like))
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
-        total, slopes = self.launch([*inputs, *self._ones])
+        total, slopes, _ = self.launch([*inputs, *self._ones])
         return total, *slopes[len(inputs) :]
 
 
@@ -238,7 +240,7 @@ class Fused(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> Tensor:
-        result, ctx.gradients = call.launch(inputs)
+        result, ctx.gradients, ctx.arrays = call.launch(inputs)
         ctx.call = call
         ctx.save_for_backward(*inputs)
         return result
@@ -248,18 +250,19 @@ class Fused(torch.autograd.Function):
         call, inputs, needed = ctx.call, ctx.saved_tensors, ctx.call.needed
         # Giving the buffers away lets autograd adopt them as `.grad` without a copy. A second
         # backward pass through a retained graph computes them again.
-        gradients, ctx.gradients = ctx.gradients, None
+        gradients, arrays = ctx.gradients, ctx.arrays
+        ctx.gradients = ctx.arrays = None
         by_torch = torch.is_grad_enabled() or is_transformed([upstream])
         if not by_torch:
             require_memory("the gradient of the result", upstream)
             # A gradient in half precision must be scaled before it is rounded, or it may underflow.
             if gradients is not None and not (call.rounds_gradients and upstream.item() != 1):
-                call.scale(gradients, upstream)
+                call.scale(arrays, upstream)
                 return None, *gradients
         # A hook on saved tensors, or `x.data = ...`, may have changed the inputs meanwhile.
         if by_torch or not call.fits(inputs):
             return None, *plain.gradients(call.program, call.dtype, inputs, needed, upstream)
-        del gradients
+        del gradients, arrays
         return None, *call.gradients(inputs, upstream)
 
 
