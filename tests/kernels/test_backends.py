@@ -11,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 import evidential_math as em
-from evidential_math.kernels import chores
+from evidential_math.kernels import chores, plain
 
 
 def value_and_gradients(problem, parameters, y, reduction):
@@ -79,6 +79,17 @@ def three_threads():
 
 
 @pytest.mark.usefixtures("three_threads")
+def test_plain_operations_run_once_for_a_value_and_its_gradient(problem, monkeypatch):
+    runs, run = [], plain._run
+    monkeypatch.setattr(plain, "_run", lambda *x: runs.append(1) or run(*x))
+    parameters, y = problem.draw(5)
+    with em.kernels.use_backend("torch"):
+        value = em.inner_loss(problem.family(*parameters), y)
+    first = torch.autograd.grad(value, parameters, retain_graph=True)
+    assert len(runs) == 1
+    assert_close(torch.autograd.grad(value, parameters), first, rtol=0, atol=0)
+
+
 def test_threads_share_the_elements(problem):
     for reduction in "mean", "none":
         assert_matches_reference(problem, *problem.draw(200_003, dtype=torch.float32), reduction)

@@ -17,7 +17,7 @@ from evidential_math.verification.prover import checker
 from evidential_math.verification.prover.balls import ball, polygamma
 from evidential_math.verification.prover.calculus import derivative, stirling
 from evidential_math.verification.prover.checker import Invalid, Proof, check
-from evidential_math.verification.prover.counterexample import Hunt
+from evidential_math.verification.prover.counterexample import Hunt, _fits
 from evidential_math.verification.prover.decision import decide
 from evidential_math.verification.prover.forms import Beyond, Form, atom
 from evidential_math.verification.prover.limits import limit
@@ -282,3 +282,12 @@ def test_a_statement_about_classes_that_is_proved_holds_for_vectors_of_any_lengt
 
     search(test, st.tuples(parts, parts), SEED, 30 * EFFORT)
     assert any(outcomes)
+
+
+@pytest.mark.parametrize(
+    "fact", ["positive", "nonnegative", "negative", "nonzero", "integer", "even", "odd", "prime"]
+)
+def test_a_point_fits_a_symbol_as_sympy_sees_it(fact):
+    symbol = sp.Symbol("n", **{fact: True})
+    for x in (sp.Rational(p, q) for p in range(-9, 10) for q in (1, 2, 3)):
+        assert _fits(symbol, x) == getattr(x, f"is_{fact}"), x

@@ -22,6 +22,8 @@ def test_the_oracle_s_scales():
     exact = oracles(BY_NAME["variance"], GAMMA)[0].at(point)  # α/β²
     assert (exact.value, exact.scale) == (0.75, 3 * 0.75)
     assert list(map(float, exact.gradient_scales)) == [3 * 0.75, 6 * 0.75]
+    # For g = −2α/β²: its size, then the change that β causes, then α's with it.
+    assert list(map(float, exact.rising_to_scale(1))) == [2 * 0.75, 4 * 0.75, 6 * 0.75]
 
 
 @pytest.mark.parametrize("at", [1e-8, 0.3, 7.0, 1e12])

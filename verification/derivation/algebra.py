@@ -19,7 +19,7 @@ from flint import fmpq, fmpq_mpoly_ctx
 
 Expr: TypeAlias = Any
 Polynomial: TypeAlias = Any  # FLINT's
-_MOST_PRODUCTS = 10**7  # of terms in one of FLINT's operations, which no time limit can interrupt
+_MOST_PRODUCTS, _HIGHEST_DEGREE = 10**7, 500  # no time limit can interrupt an operation of FLINT
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -83,7 +83,7 @@ def _shifted(order: int, x: Expr) -> Expr:
 
 
 def _product(a: Polynomial, b: Polynomial) -> Polynomial:
-    if len(a) * len(b) > _MOST_PRODUCTS:
+    if len(a) * len(b) > _MOST_PRODUCTS or a.total_degree() + b.total_degree() > _HIGHEST_DEGREE:
         raise ValueError("the formulas grow too long")
     return a * b
 
