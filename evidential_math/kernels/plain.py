@@ -71,8 +71,8 @@ def gradients(
     require_dense("a parameter, target or weight", *inputs)  # a slope may be a view of one
     results: list[Tensor | None] = []
     for i, slope in enumerate(slopes or _run(program, dtype, inputs)[1]):
-        if slope is None or not needed[i]:
-            results.append(None)
+        if slope is None or not needed[i]:  # as in a kernel, a count has the gradient 0
+            results.append(torch.zeros_like(inputs[i]) if needed[i] else None)
             continue
         x = inputs[i] if i in program.per_class else inputs[i].unsqueeze(-1)
         gradient = slope * upstream.unsqueeze(-1)

@@ -90,6 +90,11 @@ def test_plain_operations_run_once_for_a_value_and_its_gradient(problem, monkeyp
     assert_close(torch.autograd.grad(value, parameters), first, rtol=0, atol=0)
 
 
+def test_a_count_has_the_gradient_zero(backend, loss):
+    y = torch.tensor([3.0], requires_grad=True)
+    assert torch.autograd.grad(loss(em.Gamma(torch.tensor([2.0]), 1.0), y), y)[0] == 0
+
+
 def test_threads_share_the_elements(problem):
     for reduction in "mean", "none":
         assert_matches_reference(problem, *problem.draw(200_003, dtype=torch.float32), reduction)

@@ -33,6 +33,7 @@ OTHER_KINDS = [
     "(a - c)*digamma(a) - loggamma(a) + loggamma(c) + c*log(b/d) + a*(d - b)/b >= 0",
     "logbeta(c, d) - logbeta(a, b) + (a - c)*digamma(a) + (b - d)*digamma(b)"
     " >= (a + b - c - d)*digamma(a + b)",
+    "loggamma(x) > -0.12149",  # its bounds lead in a circle
     "softplus(u) > u",
     "softplus(u) <= relu(u) + log(2)",
     "log(cosh(u)) <= u^2/2",

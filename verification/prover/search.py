@@ -18,6 +18,8 @@ from .moves import Move, Moves, special
 from .samples import Samples
 from .signs import nonnegative, sign
 
+_LONGEST_CHAIN = 40  # of moves that follow from each other, which may go in a circle
+
 
 class _Found(NamedTuple):
     proof: Proof
@@ -33,7 +35,7 @@ class Search:
         self._proved: dict[Form, _Found] = {}
         self._failed: dict[tuple[Form, bool], int] = {}
         self._viable: dict[Form, Iterator[Move]] = {}
-        self._step = functools.cache(self._plausible)
+        self._step, self._depth = functools.cache(self._plausible), 0
 
     def prove(self, f: Form, strict: bool, allowance: int) -> Proof | None:
         """A proof of f > 0, or of f ≥ 0. With no allowance, it is one from the signs alone."""
@@ -45,6 +47,9 @@ class Search:
         """The move's premises, unless samples speak against them or against what must follow."""
         if move.rule != "signs" and time.process_time() > self._deadline:
             raise TimeoutError
+        if self._depth >= _LONGEST_CHAIN:
+            return None
+        self._depth += 1
         try:
             step = infer(f, move.rule, move.arguments)
             if all(self._samples.allows(p, p in step.positive) for p in step.premises):
@@ -52,6 +57,8 @@ class Search:
                 return step if all(self._step(p, then) for p, then in following if then) else None
         except (Invalid, Beyond, ZeroDivisionError):
             pass
+        finally:
+            self._depth -= 1
         return None
 
     def _ranked(self, f: Form) -> Iterator[Move]:
