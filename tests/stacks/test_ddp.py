@@ -1,5 +1,6 @@
 """`DistributedDataParallel` on two local processes: the test's, and this file as a script."""
 
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -66,3 +67,6 @@ def test_each_mode_trains_as_one_process_does(tmp_path):
 
 if __name__ == "__main__":
     torch.save(trained_as(1, Path(sys.argv[1])), Path(sys.argv[1], "weights.pt"))
+    # Gloo's threads abort the process if they release a tensor while Python shuts down
+    # (pytorch/pytorch#190489).
+    os._exit(0)
