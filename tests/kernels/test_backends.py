@@ -78,7 +78,6 @@ def three_threads():
     torch.set_num_threads(before)
 
 
-@pytest.mark.usefixtures("three_threads")
 def test_plain_operations_run_once_for_a_value_and_its_gradient(problem, monkeypatch):
     runs, run = [], plain._run
     monkeypatch.setattr(plain, "_run", lambda *x: runs.append(1) or run(*x))
@@ -95,6 +94,7 @@ def test_a_count_has_the_gradient_zero(backend, loss):
     assert torch.autograd.grad(loss(em.Gamma(torch.tensor([2.0]), 1.0), y), y)[0] == 0
 
 
+@pytest.mark.usefixtures("three_threads")
 def test_threads_share_the_elements(problem):
     for reduction in "mean", "none":
         assert_matches_reference(problem, *problem.draw(200_003, dtype=torch.float32), reduction)

@@ -101,9 +101,10 @@ def test_a_change_in_the_running_process_is_not_hidden(entry, monkeypatch):
         (llvm, "get_host_cpu_features", llvm.FeatureMap),
         (llvm, "llvm_version_info", (1, 0, 0)),
         (llvmlite, "__version__", "0.1"),
+        (jit, "_SPEED_LEVEL", 2),
         (jit, "_FEW_PASSES", ("sroa",)),
     ],
-    ids=["processor", "features", "LLVM", "llvmlite", "passes"],
+    ids=["processor", "features", "LLVM", "llvmlite", "level", "passes"],
 )
 def test_another_compiler_has_its_own_entries(entry, monkeypatch, owner, name, other):
     keys = []

@@ -70,7 +70,7 @@ def _engine(text: str, passes: Sequence[str] | None) -> Any:
         "codemodel": "small" if small else "jitdefault",
     }
     machine = llvm.Target.from_triple(triple).create_target_machine(**options, jit=True)
-    compiler = llvmlite.__version__, llvm.llvm_version_info, passes or _SPEED_LEVEL
+    compiler = llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL, passes
     key = f"{compiler} {triple} {options}\n{text}".encode()
     stored, made = disk.read(key), []
     module = llvm.parse_assembly("") if stored else _optimised(text, machine, passes)
