@@ -81,9 +81,9 @@ class BetaModel(ClassModel):
         if role == "other":
             first = near(values[a1], or_else=strategies.positive())
             return first, near(first * values[a0] / values[a1], or_else=strategies.positive())
-        if role == "soft" and draw(st.integers(0, 3)) == 3:
-            return [float(draw(st.booleans()))]
-        return [near(values[a1] / (values[a1] + values[a0]), 1e-20, 1 - 1e-7, or_else=_INSIDE)]
+        likely = strategies.near(values[a1] / (values[a1] + values[a0]), 1e-20, 1 - 1e-7)
+        ends = st.sampled_from([0.0, 1.0]) if role == "soft" else st.nothing()
+        return [draw(_INSIDE | likely | ends)]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
         return [rng.random(n)] if role in ("theta", "soft") else super().witnesses(role, rng, n)

@@ -60,11 +60,8 @@ class GammaModel(CountModel):
             return shape, near(shape / mean, or_else=strategies.positive())
         if role == "theta":
             return [near(mean, 1e-20, 1e20, or_else=strategies.positive(1e-20, 1e20))]
-        counts = (
-            near(mean, 0, strategies.MAX_COUNT, or_else=strategies.count())
-            for _ in self.symbols[role]
-        )
-        return [float(round(x)) for x in counts]
+        likely = strategies.near(mean, 0, strategies.MAX_COUNT).map(lambda x: float(round(x)))
+        return [draw(strategies.count() | likely) for _ in self.symbols[role]]
 
     def witnesses(self, role: Role, rng: np.random.Generator, n: int) -> Sequence[Array]:
         if role in ("y", "data"):
