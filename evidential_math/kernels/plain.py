@@ -68,9 +68,12 @@ def gradients(
     """The gradient of each input that needs one, given that of the values or of their sum."""
     upstream = upstream.to_dense() if upstream.layout is not torch.strided else upstream
     require_dense("the gradient of the result", upstream)
-    require_dense("a parameter, target or weight", *inputs)  # a slope may be a view of one
+    if slopes is None:
+        slopes = _run(program, dtype, inputs)[1]
+    else:  # a slope may be a view of an input that has been freed since
+        require_dense("a parameter, target or weight", *inputs)
     results: list[Tensor | None] = []
-    for i, slope in enumerate(slopes or _run(program, dtype, inputs)[1]):
+    for i, slope in enumerate(slopes):
         if slope is None or not needed[i]:  # as in a kernel, a count has the gradient 0
             results.append(torch.zeros_like(inputs[i]) if needed[i] else None)
             continue
